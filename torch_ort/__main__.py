@@ -1,0 +1,52 @@
+"""`python -m torch_ort info` and `python -m torch_ort check`."""
+
+import argparse
+import platform
+import sys
+from collections.abc import Sequence
+
+import torch
+
+import torch_ort
+from torch_ort.testing.conformance import command
+from torch_ort.testing.conformance.case import UsageError
+
+
+def info(arguments: argparse.Namespace) -> int:
+    rows = command.versions() | {
+        "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "providers": ", ".join(torch_ort.get_available_providers()),
+    }
+    for index in range(torch.get_device_module(torch_ort.device()).device_count()):
+        rows[f"ort:{index}"] = _describe_device(index)
+    for name, text in rows.items():
+        print(f"{name:<12} {text}")
+    return 0
+
+
+def _describe_device(index: int) -> str:
+    try:
+        ((provider, options),) = torch_ort.get_ort_device_provider_info(index).items()
+    except RuntimeError:
+        return "no provider"
+    memory = torch_ort.get_ort_device(index)
+    return f"{provider}{f' {options}' if options else ''}, memory on {memory.kind} {memory.id}"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m torch_ort")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="print versions, providers and devices").set_defaults(run=info)
+    check = commands.add_parser("check", help="compare a provider with cpu on PyTorch's own test samples")
+    check.set_defaults(run=command.check)
+    command.add_arguments(check)
+    arguments = parser.parse_args(argv)
+    try:
+        return arguments.run(arguments)
+    except UsageError as error:
+        print(f"{parser.prog} {arguments.command}: error: {error}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

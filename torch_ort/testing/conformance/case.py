@@ -1,0 +1,61 @@
+"""The units of a run: a task is one entry in one suite and dtype, and has samples, which give cases."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+CPU_PROVIDER = "CPUExecutionProvider"
+SUITES = ("forward", "gradient", "noncontiguous", "out", "inplace", "errors", "modules", "optimizers")
+DTYPES = (
+    *("float32", "float64", "float16", "bfloat16"),
+    *("int64", "int32", "int16", "int8", "uint8", "bool", "complex64"),
+)
+ANY_DTYPE = "any"  # Error inputs choose their own dtypes.
+
+
+class Tolerance(NamedTuple):
+    rtol: float = 0.0
+    atol: float = 0.0
+
+
+@dataclass(frozen=True)
+class Case:
+    """One call, `function(*args, **kwargs)`, with its arguments as they are on cpu."""
+
+    label: str
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    raises: bool = False
+    """Whether the exception is what is compared."""
+    invariants: Callable[["Case", Any], Any] | None = None
+    """Maps a result that may validly differ from cpu's to values that may not."""
+
+
+@dataclass(frozen=True)
+class Task:
+    entry: str
+    suite: str
+    dtype: str
+    samples: Callable[[], Iterable[Iterable[Case]]]
+    """The cases of each sample."""
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    """What the entry itself declares. It applies where it exceeds the default for a dtype."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    save: Path
+    provider: str = CPU_PROVIDER
+    library: str | None = None
+    options: Mapping[str, str] = field(default_factory=dict)
+    samples: int | None = None
+    repeat: int = 1
+    threads: int = 1
+    timeout: float = 120.0
+    verbose: bool = False
+
+
+class UsageError(Exception):
+    """The run cannot start as asked."""

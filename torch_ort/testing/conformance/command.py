@@ -1,0 +1,152 @@
+"""The arguments of `python -m torch_ort check`, and the run that they describe."""
+
+import argparse
+import importlib.util
+import secrets
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+
+import torch_ort
+
+from . import report, results
+from .case import CPU_PROVIDER, DTYPES, SUITES, Settings, UsageError
+
+# The arguments that decide what a run finds.
+RECORDED = ("options", "ops", "suite", "dtype", "samples", "fraction", "seed", "repeat", "threads")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("provider").add_argument
+    add("--provider", default=CPU_PROVIDER, metavar="NAME", help="default: %(default)s")
+    add("--library", metavar="PATH", help="the plugin library that holds the provider")
+    add(
+        "--option",
+        dest="options",
+        type=_option,
+        action="append",
+        default=[],
+        metavar="K=V",
+        help="repeatable",
+    )
+
+    add = parser.add_argument_group("what to run").add_argument
+    add("--ops", type=_split, default="*", metavar="PATTERN", help="comma-separated patterns of entry names")
+    for flag, choices in ("--suite", SUITES), ("--dtype", DTYPES):
+        text = f"`all`, or some of: {', '.join(choices)} (default: %(default)s)"
+        add(flag, type=_some_of(choices), default=choices[0], metavar="LIST", help=text)
+    add("--samples", type=count, metavar="N", help="at most N samples of each entry")
+    add("--fraction", type=fraction, default=1.0, metavar="F", help="this share of the entries")
+    add("--seed", type=int, default=0, metavar="S", help="decides values, --samples and --fraction")
+    add("--repeat", type=count, default=1, metavar="N", help="run each case N times, so that it is fused")
+    add("--threads", type=count, default=1, metavar="N", help="default: %(default)s")
+    add("--timeout", type=count, default=120, metavar="SECONDS", help="per case (default: %(default)s)")
+    add("--load", type=Path, nargs="+", metavar="FILE", help="run nothing: merge files written by --json")
+
+    add = parser.add_argument_group("output").add_argument
+    add("-v", "--verbose", action="store_true", help="show each failing case")
+    add("--json", type=_output_file, metavar="FILE", help="write every result")
+    add("--markdown", type=_output_file, metavar="FILE", help="write the rates and the table of ops")
+    add("--save", type=Path, metavar="DIR", help="where failing cases go (default: a temporary folder)")
+
+
+def check(arguments: argparse.Namespace) -> int:
+    found = results.load(arguments.load) if arguments.load else _run(arguments)
+    if arguments.json:
+        found.save(arguments.json)
+    if arguments.markdown:
+        arguments.markdown.write_text(report.markdown(found))
+    print(f"\n{report.summary(found.results)}")
+    folders = {Path(f.saved).parent for result in found.results for f in result.failures if f.saved}
+    if folders:
+        print(f"\nFailing cases are saved in {', '.join(sorted(map(str, folders)))}")
+    return int(any(result.fails_run for result in found.results))
+
+
+def versions() -> dict[str, str]:
+    return {
+        "torch_ort": torch_ort.__version__,
+        "torch": str(torch.__version__),
+        "onnxruntime": torch_ort.runtime_version(),
+    }
+
+
+def _run(arguments: argparse.Namespace) -> results.Report:
+    if missing := [name for name in ("numpy", "expecttest") if importlib.util.find_spec(name) is None]:
+        raise UsageError(f"PyTorch's test samples need more packages. Run: pip install {' '.join(missing)}")
+    from . import catalog, runner
+
+    torch.set_num_threads(1)  # A thread pool does not survive the fork that makes a worker.
+    settings = Settings(
+        save=arguments.save or Path(tempfile.gettempdir(), f"torch_ort-check-{secrets.token_hex(4)}"),
+        provider=arguments.provider,
+        library=arguments.library,
+        options=dict(arguments.options),
+        samples=arguments.samples,
+        repeat=arguments.repeat,
+        threads=arguments.threads,
+        timeout=arguments.timeout,
+        verbose=arguments.verbose,
+    )
+    runner.Worker([], settings).close()  # A provider that cannot start says so before the slow import.
+    tasks = catalog.select(
+        arguments.suite,
+        arguments.dtype,
+        arguments.ops,
+        arguments.fraction,
+        arguments.seed,
+        bool(settings.samples),
+    )
+    found = []
+    for result in runner.run(tasks, settings):
+        found.append(result)
+        print(f"[{len(found):>{len(str(len(tasks)))}}/{len(tasks)}] {report.line(result)}", flush=True)
+        if arguments.verbose and result.failures:
+            print(report.details(result), flush=True)
+    # Only now may this process load ONNX Runtime, as asking for its version does.
+    return results.Report(settings.provider, versions(), [{k: vars(arguments)[k] for k in RECORDED}], found)
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
+
+
+def fraction(text: str) -> float:
+    if not 0 < float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"must be above 0 and at most 1, not {text}")
+    return float(text)
+
+
+def _split(text: str) -> list[str]:
+    if not (items := [item.strip() for item in text.split(",") if item.strip()]):
+        raise argparse.ArgumentTypeError("is empty")
+    return list(dict.fromkeys(items))
+
+
+def _some_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        items = list(choices) if text == "all" else _split(text)
+        if unknown := [item for item in items if item not in choices]:
+            raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of: {', '.join(choices)}")
+        return items
+
+    return parse
+
+
+def _option(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise argparse.ArgumentTypeError(f"expected K=V, not {text!r}")
+    return key, value
+
+
+def _output_file(text: str) -> Path:
+    """Checked at the start, so that a long run does not end with nowhere to write."""
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{text} must name a file in a folder that exists")
+    return path

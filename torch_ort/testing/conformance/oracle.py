@@ -1,0 +1,139 @@
+"""What cpu does with a case, and how another device's outcome differs from that."""
+
+from functools import cached_property, partial
+from numbers import Number
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from .case import Case, Tolerance
+from .compare import value_mismatch
+from .values import CPU, Arguments, leaves
+
+
+class Outcome:
+    """A call's result and the memory of its arguments afterwards, read back to the host."""
+
+    def __init__(self, case: Case, arguments: Arguments, result: Any) -> None:
+        self._case = case
+        storages = arguments.storages
+        self.leaves = dict(leaves(result, "result"))
+        self.aliases = {path: _aliased(leaf, storages) for path, leaf in self.leaves.items()}
+        self.result = tree_map_only(Tensor, _read, result)
+        self.storages = [_read(storage) for storage in storages]
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """Everything whose value is compared, by name."""
+        invariants = self._case.invariants
+        values = dict(leaves(invariants(self._case, self.result) if invariants else self.result, "result"))
+        return values | {_storage_name(index): storage for index, storage in enumerate(self.storages)}
+
+
+class Oracle:
+    def __init__(self, case: Case, tolerance: Tolerance) -> None:
+        self._case = case
+        self._tolerance = tolerance
+        self.error: Exception | None = None
+        arguments = Arguments(case, CPU)
+        before = [storage.clone() for storage in arguments.storages]
+        generator_state = torch.get_rng_state()
+        try:
+            result = case.function(*arguments.args, **arguments.kwargs)
+        except Exception as error:
+            self.error = error
+        else:
+            self.expected = Outcome(case, arguments, result)
+        self._drew_numbers = not torch.equal(generator_state, torch.get_rng_state())
+        self._unchanged = {
+            _storage_name(index): torch.equal(old.view(torch.uint8), new.view(torch.uint8))
+            for index, (old, new) in enumerate(zip(before, arguments.storages, strict=True))
+        }
+
+    @property
+    def objection(self) -> str | None:
+        """Why cpu has no answer to compare with, if it has none."""
+        if self._case.raises:
+            return None if self.error else "cpu raises no error"
+        if self.error:
+            return f"cpu raises {headline(self.error)}"
+        return "Draws random numbers" if self._drew_numbers else None
+
+    def mismatch(self, actual: Outcome, device: torch.device) -> str | None:
+        return self._form_mismatch(actual, device) or self._value_mismatch(actual)
+
+    def _form_mismatch(self, actual: Outcome, device: torch.device) -> str | None:
+        if list(actual.leaves) != list(self.expected.leaves):
+            return f"returned {list(actual.leaves)}; cpu returns {list(self.expected.leaves)}"
+        for path, want in self.expected.leaves.items():
+            got = actual.leaves[path]
+            if not (isinstance(got, Tensor) and isinstance(want, Tensor)):
+                if type(got) is not type(want):
+                    return f"{path} is a {type(got).__name__}; on cpu it is a {type(want).__name__}"
+                continue
+            for name in "dtype", "shape", "layout", "requires_grad":
+                if getattr(got, name) != getattr(want, name):
+                    return f"{path} has {name} {getattr(got, name)}; on cpu it has {getattr(want, name)}"
+            if got.device != (device if want.is_cpu else want.device):
+                return f"{path} is on {got.device}, not on {device}"
+            if (shared := actual.aliases[path]) != (on_cpu := self.expected.aliases[path]):
+                return f"{path} shares {shared}; on cpu it shares {on_cpu}"
+        return None
+
+    def _value_mismatch(self, actual: Outcome) -> str | None:
+        for path, want in self.expected.values.items():
+            got = actual.values[path]
+            unchanged = self._unchanged.get(path)
+            if unchanged is False and self._case.invariants:
+                continue  # This is `out`, which was compared as the result.
+            if isinstance(want, Number) and not isinstance(want, int):
+                got, want = (torch.tensor(number, dtype=torch.complex128) for number in (got, want))
+            if not isinstance(want, Tensor):
+                problem = None if got == want else f"got {got!r}, cpu {want!r}"
+            elif unchanged:
+                problem = value_mismatch(got, want, None)
+                path += ", which cpu leaves unchanged"
+            else:
+                problem = value_mismatch(got, want, self._tolerance, partial(self._reference, path))
+            if problem:
+                return f"{path}: {problem}"
+        return None
+
+    def _reference(self, path: str) -> Tensor | None:
+        value = self._in_double_precision.get(path)
+        return value if isinstance(value, Tensor) else None
+
+    @cached_property
+    def _in_double_precision(self) -> dict[str, Any]:
+        default = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
+        try:
+            wide = Arguments(self._case, CPU, widen=True)
+            return Outcome(self._case, wide, self._case.function(*wide.args, **wide.kwargs)).values
+        except Exception:  # Not every call has a double-precision form. The plain tolerance then decides.
+            return {}
+        finally:
+            torch.set_default_dtype(default)
+
+
+def headline(error: BaseException) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"
+
+
+def _storage_name(index: int) -> str:
+    return f"the memory of tensor argument {index}"
+
+
+def _aliased(value: Any, storages: list[Tensor]) -> str:
+    if isinstance(value, Tensor) and value.layout == torch.strided:
+        for index, storage in enumerate(storages):
+            if torch._C._is_alias_of(value, storage):  # type: ignore[attr-defined]
+                return _storage_name(index)
+    return "no argument's memory"
+
+
+def _read(tensor: Tensor) -> Tensor:
+    return tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()

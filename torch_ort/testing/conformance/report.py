@@ -1,0 +1,155 @@
+"""Results as text: progress lines, the closing summary, and the Markdown page."""
+
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from .case import ANY_DTYPE, DTYPES, SUITES
+from .results import FAILED, ON_ORT, RIGHT, Failure, Report, Result, Status
+
+SHOWN_FAILURES = 3
+LINE_WIDTH = 200
+
+
+def line(result: Result) -> str:
+    return f"{result.status:<12} {result.entry} ({result.suite}, {result.dtype}){_note(result)}"
+
+
+def _note(result: Result) -> str:
+    if result.status in FAILED:
+        worst = next(failure for failure in result.failures if failure.status == result.status)
+        where = f"{len(result.failures)} of {result.cases} cases" if result.cases else worst.case
+        known = f" [known: {result.reason}]" if result.reason else ""
+        return f": {where}: {textwrap.shorten(worst.message, LINE_WIDTH)}{known}"
+    notes = {
+        Status.LEFT_OUT: result.reason,
+        Status.FALLBACK: ", ".join(result.fallbacks),
+        Status.CPU_PROVIDER: ", ".join(result.cpu_nodes),
+    }
+    return f": {notes[result.status]}" if result.status in notes else ""
+
+
+def details(result: Result) -> str:
+    """Every failing case. Those that repeat a fault already shown in full take two lines."""
+    seen: Counter[str] = Counter()
+    blocks = []
+    for failure in result.failures:
+        kind = failure.message if failure.status == Status.ERROR else failure.status
+        seen[kind] += 1
+        blocks.append(
+            _block(failure, seen[kind] <= (1 if failure.status == Status.ERROR else SHOWN_FAILURES))
+        )
+    return "\n".join(blocks)
+
+
+def _block(failure: Failure, in_full: bool) -> str:
+    lines = [
+        failure.message,
+        failure.detail if in_full else "",
+        failure.saved and f"saved in {failure.saved}",
+    ]
+    return f"    {failure.case}: {failure.call}\n" + textwrap.indent("\n".join(filter(None, lines)), " " * 8)
+
+
+def summary(results: Sequence[Result]) -> str:
+    rows = _rates(results)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    failed = [line(result) for result in results if result.fails_run]
+    return "\n".join(["Failed:", *failed, "", *table] if failed else table)
+
+
+def _rates(results: Iterable[Result]) -> list[list[str]]:
+    groups: defaultdict[tuple[str, str], Counter[Status]] = defaultdict(Counter)
+    for result in sorted(results, key=_order):
+        groups[result.suite, result.dtype][result.status] += 1
+    rows = [["suite", "dtype", "entries", "right", "no fallback", *Status]]
+    for (suite, dtype), counts in groups.items():
+        total = counts.total() - counts[Status.LEFT_OUT]
+        rates = [_percent(sum(counts[status] for status in group), total) for group in (RIGHT, ON_ORT)]
+        rows.append([suite, dtype, str(total), *rates, *(str(counts[status]) for status in Status)])
+    return rows
+
+
+def _percent(count: int, total: int) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{1000 * count // total / 10:.1f}%" if total else "-"
+
+
+def _order(result: Result) -> tuple[int, int]:
+    return SUITES.index(result.suite), (*DTYPES, ANY_DTYPE).index(result.dtype)
+
+
+def markdown(report: Report) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in report.versions.items())
+    results = sorted(report.results, key=lambda result: (result.entry, _order(result)))
+    blocks = [
+        "# Supported ops",
+        f"Written by `python -m torch_ort check --markdown` for `{report.provider}`, with {versions}. "
+        "[Conformance](conformance.md) explains the suites and the statuses." + _sampling(report),
+        "## Rates",
+        _table(_rates(results)),
+    ]
+    sections = {
+        "Exceptions": _reasons(r for r in results if r.status in FAILED),
+        "Left out": _reasons(r for r in results if r.status == Status.LEFT_OUT),
+        "Ops": _entries(r for r in results if r.suite not in ("modules", "optimizers")),
+        "Modules": _entries(r for r in results if r.suite == "modules"),
+        "Optimizers": _entries(r for r in results if r.suite == "optimizers"),
+    }
+    for title, rows in sections.items():
+        if len(rows) > 1:
+            blocks += [f"## {title}", _table(rows)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _sampling(report: Report) -> str:
+    caps = [run["samples"] for run in report.runs if run.get("samples")]
+    text = f" Some or all entries ran on no more than {min(caps)} of their samples." if caps else ""
+    if any(run.get("fraction", 1) < 1 for run in report.runs):
+        text += " Some or all suites ran on a random share of their entries."
+    return text
+
+
+def _reasons(results: Iterable[Result]) -> list[list[str]]:
+    groups: defaultdict[tuple[str, str, str], list[Result]] = defaultdict(list)
+    for result in results:
+        reason = result.reason or textwrap.shorten(result.failures[0].message, LINE_WIDTH)
+        groups[result.entry, result.status, reason].append(result)
+    rows = [["entry", "suites", "dtypes", "status", "reason"]]
+    for (entry, status, reason), group in groups.items():
+        suites, dtypes = _join(r.suite for r in group), _join(r.dtype for r in group)
+        rows.append([f"`{entry}`", suites, dtypes, status, reason])
+    return rows
+
+
+def _entries(results: Iterable[Result]) -> list[list[str]]:
+    """A row per entry, with each dtype under the worst status that it has in any suite."""
+    groups: defaultdict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        if result.status != Status.LEFT_OUT and result.dtype != ANY_DTYPE:
+            groups[result.entry].append(result)
+    columns = {
+        "on the provider": [Status.PROVIDER],
+        "left to the CPU provider": [Status.CPU_PROVIDER],
+        "PyTorch fallback": [Status.FALLBACK],
+        "fails": list(FAILED),
+    }
+    column_of = {status: index for index, statuses in enumerate(columns.values()) for status in statuses}
+    rows = [["entry", *columns, "ops that fall back"]]
+    for entry, group in groups.items():
+        worst: dict[str, int] = {}
+        for result in group:
+            worst[result.dtype] = max(worst.get(result.dtype, 0), column_of[result.status])
+        cells = [_join(d for d in worst if worst[d] == index) for index in range(len(columns))]
+        rows.append([f"`{entry}`", *cells, _join(f"`{op}`" for r in group for op in r.fallbacks)])
+    return rows
+
+
+def _join(items: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(items))
+
+
+def _table(rows: list[list[str]]) -> str:
+    rows = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows)

@@ -1,0 +1,63 @@
+"""Every entry that is not held to cpu's answer, each with its reason."""
+
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from .results import Result, Status
+
+_UNINITIALIZED = "Returns uninitialized memory"
+_RANDOM = "Random: a device has its own stream of numbers"
+
+LEFT_OUT = {
+    "empty": _UNINITIALIZED,
+    "empty_like": _UNINITIALIZED,
+    "empty_permuted": _UNINITIALIZED,
+    "empty_strided": _UNINITIALIZED,
+    "new_empty": _UNINITIALIZED,
+    "new_empty_strided": _UNINITIALIZED,
+    "bernoulli": _RANDOM,
+    "cauchy": _RANDOM,
+    "exponential": _RANDOM,
+    "geometric": _RANDOM,
+    "log_normal": _RANDOM,
+    "multinomial": _RANDOM,
+    "normal*": _RANDOM,
+    "rand_like": _RANDOM,
+    "randint*": _RANDOM,
+    "randn*": _RANDOM,
+    "uniform": _RANDOM,
+    "nn.functional.dropout*": _RANDOM,
+    "nn.functional.alpha_dropout": _RANDOM,
+    "nn.functional.feature_alpha_dropout.with_train": _RANDOM,
+    "pca_lowrank": "Projects onto a random matrix",
+    "svd_lowrank": "Projects onto a random matrix",
+    "broadcast_shapes": "Involves no tensor",
+    "jiterator_*": "Compiles CUDA source, and does not run on cpu",
+}
+
+
+class KnownException(NamedTuple):
+    """A failure that lowers the published rate but does not fail the run. Names are fnmatch patterns."""
+
+    entry: str
+    status: Status
+    reason: str
+    suite: str = "*"
+    dtype: str = "*"
+
+
+KNOWN_EXCEPTIONS: list[KnownException] = []
+
+
+def left_out_reason(entry: str, suite: str) -> str | None:
+    if suite == "errors":  # An op's argument checks are defined even where its values are not.
+        return None
+    return next((reason for pattern, reason in LEFT_OUT.items() if fnmatchcase(entry, pattern)), None)
+
+
+def known_reason(result: Result) -> str | None:
+    for known in KNOWN_EXCEPTIONS:
+        pairs = (result.entry, known.entry), (result.suite, known.suite), (result.dtype, known.dtype)
+        if result.status == known.status and all(fnmatchcase(*pair) for pair in pairs):
+            return known.reason
+    return None
