@@ -1,0 +1,23 @@
+// What the library has done and still holds, over all its registrations, for tests to read.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+
+namespace test_ep {
+
+using Counter = std::atomic<int64_t>;
+
+struct Counters {
+  Counter created_providers, live_providers;
+  Counter live_allocations, live_bytes, invalid_frees;
+  Counter copies_to_device, copies_to_host, copies_on_device;
+};
+
+inline Counters counters;
+
+// The counter with a field's name, or an op's runs for "runs.<op type>"; null if there is none.
+const Counter* find_counter(std::string_view name) noexcept;
+
+}  // namespace test_ep

@@ -1,0 +1,24 @@
+// The provider's options, as a user gives them to set_device.
+#pragma once
+
+#include <string>
+
+#include "api.h"
+#include "ops.h"
+
+namespace test_ep {
+
+enum class Failure { kNone, kCreate, kRun };
+
+struct Options {
+  unsigned device_id = 0;
+  std::string some_config;
+  bool quiet = false;
+  Failure fail = Failure::kNone;
+  const Op* wrong_result = nullptr;
+};
+
+// Reads the options of one session; throws for a value that makes no sense.
+Options read_options(Api api, const OrtSessionOptions* session);
+
+}  // namespace test_ep
