@@ -1,0 +1,1 @@
+"""Times the ort device against eager PyTorch and its peers. See `python -m benchmarks --help`."""

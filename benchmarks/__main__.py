@@ -1,0 +1,101 @@
+"""Times each workload on eager cpu, on the ort device and on its peers.
+
+Writes results.json, results.md and results.svg. Exits with status 1 if cpu or one of this project's sides
+fails or gives a wrong result; a peer that does is only reported.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import platform
+import re
+import sys
+from collections.abc import Callable, Collection
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from benchmarks import report
+from benchmarks.arguments import add_size_options, positive
+from benchmarks.measure import Settings, measure
+from benchmarks.sides import BASELINE, SIDES
+from benchmarks.workloads import WORKLOADS
+
+FORMAT_VERSION = 1
+
+
+def names_among(known: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = text.split(",")
+        for name in names:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
+        return list(dict.fromkeys(names))
+
+    return parse
+
+
+def parse_args() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    for flag, known in ("--only", WORKLOADS), ("--sides", SIDES):
+        add(flag, type=names_among(known), default=list(known), metavar="A,B", help=f"of {', '.join(known)}")
+    add("--rounds", type=positive, default=7, metavar="N", help="timed rounds (%(default)s)")
+    add("--round-seconds", type=float, default=0.3, metavar="S", help="a side's time per round (%(default)s)")
+    add("--timeout", type=positive, default=900, metavar="S", help="for a warm-up or a round (%(default)s)")
+    add("--out", type=Path, default=Path("build/bench"), metavar="DIR", help="for results (%(default)s)")
+    add_size_options(parser)
+    return parser.parse_args()
+
+
+def describe_machine() -> dict[str, Any]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = {}
+    for package in "torch_ort", "torch", "onnxruntime", "onnxruntime-ep-openvino", "transformers":
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return {"processor": model[1] if model else platform.machine(), "versions": versions}
+
+
+def main() -> int:
+    args = parse_args()
+    settings = Settings(**{field.name: getattr(args, field.name) for field in dataclasses.fields(Settings)})
+    sides = [SIDES[name] for name in dict.fromkeys([BASELINE, *args.sides])]
+    logs = args.out / "logs"
+    logs.mkdir(parents=True, exist_ok=True)
+    results: report.Results = {
+        "format_version": FORMAT_VERSION,
+        "machine": describe_machine(),
+        "settings": dataclasses.asdict(settings),
+        "sides": {side.name: side.title for side in sides},
+        "workloads": {},
+    }
+
+    passed = True
+    for name in args.only:
+        workload = WORKLOADS[name]
+        print(f"{name}: {workload.title}", file=sys.stderr)
+        records = measure(workload, [side for side in sides if side.applies(workload)], settings, logs)
+        for side, record in records.items():
+            outcome = record["error"] if "error" in record else report.describe_speed(side, record)
+            print(f"  {side:<14} {outcome}", file=sys.stderr)
+            passed &= report.is_valid(record) or SIDES[side].peer
+        results["workloads"][name] = {
+            "title": workload.title,
+            "group": workload.group,
+            "random": "random" in workload.traits,
+            "sides": records,
+        }
+        # After each workload, so that an interrupted run keeps what it has measured.
+        (args.out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+
+    tables = report.markdown(results)
+    (args.out / "results.md").write_text(tables)
+    report.save_chart(results, args.out / "results.svg")
+    print(f"\n{tables}\nResults, and each side's log, are in {args.out}.")
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,126 @@
+"""The columns of the table. To add one, decorate a function that turns a job into its step."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmarks import ort_training_peer
+from benchmarks.jobs import Generation, Job, Step, Training
+from benchmarks.workloads import Workload
+
+BASELINE = "cpu"
+
+Maker = Callable[[Any], Step]
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    title: str
+    make: Maker
+    applies: Callable[[Workload], bool] = lambda workload: True
+    peer: bool = False  # Rests on another project: if it fails, that is reported and the run still passes.
+    immediate: bool = False
+    python: Callable[[], str] = lambda: sys.executable
+
+    def environment(self, workload: Workload) -> dict[str, str]:
+        """The variables to set before the step is made."""
+        immediate = self.immediate or "unread" in workload.traits
+        return {"TORCH_ORT_IMMEDIATE": "1"} if immediate else {}
+
+
+SIDES: dict[str, Side] = {}
+
+
+def side(title: str, **fields: Any) -> Callable[[Maker], Maker]:
+    """Registers a side under its function's name."""
+
+    def register(make: Maker) -> Maker:
+        SIDES[make.__name__] = Side(make.__name__, title, make, **fields)
+        return make
+
+    return register
+
+
+def having(trait: str) -> Callable[[Workload], bool]:
+    return lambda workload: trait in workload.traits
+
+
+def lacking(trait: str) -> Callable[[Workload], bool]:
+    return lambda workload: trait not in workload.traits
+
+
+@side("cpu")
+def cpu(job: Job) -> Step:
+    return job.eager("cpu")
+
+
+# Each side imports what it alone needs, so that no other side's memory or threads show it.
+
+
+@side("ort")
+def ort(job: Job) -> Step:
+    import torch_ort
+
+    return job.eager(str(torch_ort.device()))
+
+
+@side("ort, immediate", applies=lacking("unread"), immediate=True)
+def ort_immediate(job: Job) -> Step:
+    return ort(job)
+
+
+@side("ort on OpenVINO", peer=True)
+def ort_openvino(job: Job) -> Step:
+    import onnxruntime_ep_openvino
+
+    import torch_ort
+
+    provider = "OpenVINOExecutionProvider"
+    torch_ort.register_provider_library(provider, onnxruntime_ep_openvino.get_library_path())
+    torch_ort.set_device(0, provider)
+    return ort(job)
+
+
+@side("torch.compile", applies=lacking("unread"), peer=True)
+def inductor(job: Job) -> Step:
+    dynamic = True if job.varying_axes() else None
+    if isinstance(job, Generation):  # `generate` would bypass a wrapper around the model.
+        job.model.forward = torch.compile(job.model.forward, dynamic=dynamic)
+    else:
+        job.model = torch.compile(job.model, dynamic=dynamic)  # type: ignore[assignment]
+    return job.eager("cpu")
+
+
+@side("fused AdamW", applies=having("adamw"), peer=True)
+def fused_adamw(job: Training) -> Step:
+    return job.eager("cpu", fused=True)
+
+
+@side("InferenceSession", applies=having("exportable"), peer=True)
+def session(job: Job) -> Step:
+    import onnxruntime
+
+    dynamic = dict.fromkeys(job.varying_axes(), torch.export.Dim.DYNAMIC)
+    example = job.batches[0]
+    program = torch.onnx.export(job.model.eval(), example, dynamic_shapes=[dynamic for _ in example])
+    assert program is not None
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    model = program.model_proto.SerializeToString()
+    runner = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    names = [value.name for value in runner.get_inputs()]
+
+    def step(*inputs: Tensor) -> Any:
+        return runner.run(None, {name: tensor.numpy() for name, tensor in zip(names, inputs, strict=True)})[0]
+
+    return step
+
+
+@side("onnxruntime-training", applies=having("mlp"), peer=True, python=ort_training_peer.python)
+def ort_training(job: Training) -> Step:
+    return ort_training_peer.make_step(job)

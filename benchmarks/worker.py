@@ -1,0 +1,79 @@
+"""One side of one workload, in a process of its own. It answers each line of JSON with another."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.sides import SIDES
+from benchmarks.workloads import WORKLOADS, Scale
+
+
+class Loop:
+    """A step, and the batches to run it on. Its public methods are the requests that a worker answers."""
+
+    def __init__(self, workload: str, side: str, batch: int, depth: int, threads: int) -> None:
+        os.environ.update(SIDES[side].environment(WORKLOADS[workload]))
+        torch.set_num_threads(threads)
+        job = WORKLOADS[workload].build(Scale(batch, depth))
+        start = time.perf_counter()
+        self._step = SIDES[side].make(job)
+        self._setup_seconds = time.perf_counter() - start
+        self._batches = job.batches
+
+    def warm_up(self, count: int) -> dict[str, Any]:
+        """Runs the first steps, and returns the time and the result of each."""
+        seconds, results = [], []
+        for index in range(count):
+            start = time.perf_counter()
+            result = self._step(*self._batches[index % len(self._batches)])
+            seconds.append(time.perf_counter() - start)
+            results.append(np.asarray(result).ravel().tolist())
+        return {"setup_seconds": self._setup_seconds, "seconds": seconds, "results": results}
+
+    def run(self, first: int, count: int) -> float:
+        """The mean time of `count` steps, from step `first` on."""
+        batches = [self._batches[index % len(self._batches)] for index in range(first, first + count)]
+        start = time.perf_counter()
+        for batch in batches:
+            self._step(*batch)
+        return (time.perf_counter() - start) / count
+
+    def usage(self) -> dict[str, Any]:
+        """Peak memory so far and, on the ort device, its counters."""
+        # getrusage would report the parent's peak if that is higher.
+        peak_kib = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+        usage: dict[str, Any] = {"peak_bytes": peak_kib * 1024}
+        if torch_ort := sys.modules.get("torch_ort"):
+            stats = torch_ort.stats()
+            usage |= {
+                "runs": stats.runs,
+                "sessions_created": stats.sessions_created,
+                "fallbacks": dict(stats.fallbacks),
+            }
+        return usage
+
+
+def main() -> None:
+    # Exporters and providers print, so replies go through a private copy of stdout.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    try:
+        loop = Loop(**json.loads(sys.argv[1]))
+        for line in sys.stdin:
+            method, *arguments = json.loads(line)
+            print(json.dumps({"value": getattr(loop, method)(*arguments)}), file=replies, flush=True)
+    except Exception as error:
+        summary = f"{type(error).__name__}: {error}".splitlines()[0]
+        sys.excepthook(type(error), error, error.__traceback__)
+        print(json.dumps({"error": summary}), file=replies, flush=True)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()
