@@ -29,7 +29,7 @@ def forward(op: Any, sample: Any, label: str) -> Iterator[Case]:
 def gradient(op: Any, sample: Any, label: str) -> Iterator[Case]:
     def function(*args: Any, **kwargs: Any) -> Any:
         inputs = {**dict(leaves(args, "args")), **dict(leaves(kwargs))}
-        return {"gradient of": gradients(sample.output_process_fn_grad(op.op(*args, **kwargs)), inputs)}
+        return {"grad": gradients(sample.output_process_fn_grad(op.op(*args, **kwargs)), inputs)}
 
     for case in forward(op, sample, label):
         if op.name in TIES:  # The gradient goes to whichever of the equal elements was picked.

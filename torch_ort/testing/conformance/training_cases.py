@@ -47,7 +47,7 @@ def _forward_and_backward(module: nn.Module, /, *args: Any, **kwargs: Any) -> di
     differentiable = any(isinstance(t, Tensor) and t.requires_grad for t in inputs.values())
     return {
         "output": output,
-        "gradient of": gradients(output, inputs) if differentiable else {},
+        "grad": gradients(output, inputs) if differentiable else {},
         "buffer": dict(module.named_buffers()),
     }
 

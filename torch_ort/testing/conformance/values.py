@@ -107,6 +107,8 @@ def _describe(value: Any) -> str:
             return f"{_describe(value.value)} on cpu"
         case Tensor():
             return _describe_tensor(value)
+        case torch.nn.Module():
+            return f"{type(value).__name__}({value.extra_repr()})"
         case list():
             return f"[{', '.join(map(_describe, value))}]"
         case tuple():
