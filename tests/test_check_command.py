@@ -125,6 +125,21 @@ def test_every_suite_runs(tmp_path):
     assert "| left-out | Returns uninitialized memory |" in (tmp_path / "run.md").read_text()
 
 
+def test_a_providers_wrong_result_is_caught(tmp_path):
+    from torch_ort.testing import provider_library_path
+
+    done = python(
+        *("-m", "torch_ort", "check", "--provider", "TestExecutionProvider"),
+        *("--library", provider_library_path(), "--option", "wrong_result=Relu", "--samples", 3),
+        *("--ops", "nn.functional.relu,sin", "--json", tmp_path / "run.json", "--save", tmp_path),
+    )
+    assert done.returncode == 1, done.stdout + done.stderr
+    found = {result.entry: result for result in results.load([tmp_path / "run.json"]).results}
+    assert (found["nn.functional.relu"].status, found["sin"].status) == ("wrong", "cpu-provider")
+    assert "Relu" in found["nn.functional.relu"].provider_nodes
+    assert list(tmp_path.glob("nn.functional.relu-*/run0.onnx"))
+
+
 @pytest.mark.parametrize(
     ("arguments", "text"),
     [
