@@ -1,0 +1,164 @@
+#include "device/allocator.h"
+
+#include <c10/core/impl/alloc_cpu.h>
+#include <pthread.h>
+
+#include <array>
+#include <map>
+#include <mutex>
+
+#include "device/buffer.h"
+#include "runtime/lock.h"
+
+namespace torch_ort {
+namespace {
+
+using c10::CachingAllocator::Stat;
+
+struct Usage {
+  Stat allocations, bytes, reserved;
+  int64_t refusals = 0;
+  double fraction = 1;
+};
+
+// Guards `usages` and `pinned_ranges`. A forked child frees tensors too, so a fork waits for it.
+std::mutex mutex;
+std::array<Usage, kMaxDevices> usages;
+auto& pinned_ranges = *new std::map<const char*, size_t>;
+const int fork_handler = pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+
+size_t limit_of(const Usage& usage) { return static_cast<size_t>(usage.fraction * host_capacity()); }
+
+class DeviceAllocator final : public c10::DeviceAllocator {
+ public:
+  c10::DataPtr allocate(size_t nbytes) override { return make_data_pointer(current_device(), nbytes); }
+
+  void copy_data(void* destination, const void* source, size_t nbytes) const override {
+    Lock lock;
+    Buffer *to = find_pinned(destination), *from = find_pinned(source);
+    TORCH_CHECK(to && from, "ort cannot copy between raw pointers that it did not give out.");
+    copy_bytes(to->block, from->block, nbytes);
+  }
+
+  bool initialized() override { return true; }
+  void recordStream(const c10::DataPtr&, c10::Stream) override {}
+
+  void emptyCache(c10::MempoolId_t) override {
+    Lock lock;
+    for (c10::DeviceIndex device = 0; device < kMaxDevices; ++device) {
+      if (!is_bound(device)) continue;
+      flush(device, "empty_cache");
+      provider_of(device)->memory().empty_cache();
+    }
+    Memory::host().empty_cache();
+  }
+
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {
+    Lock lock;
+    auto reserved = static_cast<int64_t>(provider_of(device)->memory().reserved());
+    std::lock_guard guard(mutex);
+    Usage& usage = usages[device];
+    usage.reserved.current = std::max(reserved, usage.bytes.current);
+    usage.reserved.peak = std::max({usage.reserved.peak, usage.reserved.current, usage.bytes.peak});
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    stats.allocation[0] = stats.active[0] = usage.allocations;
+    stats.allocated_bytes[0] = stats.active_bytes[0] = stats.requested_bytes[0] = usage.bytes;
+    stats.reserved_bytes[0] = usage.reserved;
+    stats.num_ooms = usage.refusals;
+    return stats;
+  }
+
+  void resetAccumulatedStats(c10::DeviceIndex device) override { reset(device, &Stat::reset_accumulated); }
+  void resetPeakStats(c10::DeviceIndex device) override { reset(device, &Stat::reset_peak); }
+
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
+    check_bound(device);
+    std::lock_guard guard(mutex);
+    size_t limit = limit_of(usages[device]);
+    return {limit - std::min<size_t>(limit, usages[device].bytes.current), host_capacity()};
+  }
+
+ private:
+  static void reset(c10::DeviceIndex device, void (Stat::*how)()) {
+    check_bound(device);
+    std::lock_guard guard(mutex);
+    Usage& usage = usages[device];
+    for (Stat* stat : {&usage.allocations, &usage.bytes, &usage.reserved}) (stat->*how)();
+  }
+};
+
+class PinnedAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t nbytes) override {
+    void* data = c10::alloc_cpu(nbytes);
+    std::lock_guard guard(mutex);
+    if (data) pinned_ranges[static_cast<char*>(data)] = nbytes;
+    return {data, data, release, c10::kCPU};
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
+  void copy_data(void* to, const void* from, size_t nbytes) const override { default_copy_data(to, from, nbytes); }
+
+ private:
+  static void release(void* data) {
+    std::lock_guard guard(mutex);
+    pinned_ranges.erase(static_cast<char*>(data));
+    c10::free_cpu(data);
+  }
+};
+
+const bool registered = (c10::SetAllocator(kOrt, &device_allocator()), true);
+
+}  // namespace
+
+c10::DeviceAllocator& device_allocator() {
+  static auto* allocator = new DeviceAllocator;
+  return *allocator;
+}
+
+void note_allocated(c10::DeviceIndex device, size_t nbytes) {
+  if (nbytes == 0) return;
+  std::lock_guard guard(mutex);
+  Usage& usage = usages[device];
+  size_t limit = limit_of(usage), used = usage.bytes.current;
+  if (nbytes > limit || used > limit - nbytes) {
+    ++usage.refusals;
+    TORCH_CHECK_WITH(OutOfMemoryError, false, "ort:", int{device}, " is out of memory: tried to allocate ", nbytes,
+                     " bytes, with ", used, " of ", limit, " allowed bytes in use.");
+  }
+  usage.allocations.increase(1);
+  usage.bytes.increase(nbytes);
+}
+
+void note_freed(c10::DeviceIndex device, size_t nbytes) {
+  if (nbytes == 0) return;
+  std::lock_guard guard(mutex);
+  usages[device].allocations.decrease(1);
+  usages[device].bytes.decrease(nbytes);
+}
+
+void set_memory_fraction(c10::DeviceIndex device, double fraction) {
+  check_bound(device);
+  TORCH_CHECK_VALUE(fraction >= 0 && fraction <= 1, "Invalid fraction value: ", fraction, ". Allowed range: 0~1");
+  std::lock_guard guard(mutex);
+  usages[device].fraction = fraction;
+}
+
+double memory_fraction(c10::DeviceIndex device) {
+  check_bound(device);
+  std::lock_guard guard(mutex);
+  return usages[device].fraction;
+}
+
+c10::Allocator& pinned_allocator() {
+  static auto* allocator = new PinnedAllocator;
+  return *allocator;
+}
+
+bool is_pinned_pointer(const void* pointer) {
+  auto* address = static_cast<const char*>(pointer);
+  std::lock_guard guard(mutex);
+  auto after = pinned_ranges.upper_bound(address);
+  return after != pinned_ranges.begin() && address < std::prev(after)->first + std::prev(after)->second;
+}
+
+}  // namespace torch_ort

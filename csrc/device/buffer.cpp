@@ -1,0 +1,175 @@
+#include "device/buffer.h"
+
+#include <map>
+#include <mutex>
+
+#include "device/allocator.h"
+#include "runtime/lock.h"
+
+namespace torch_ort {
+namespace {
+
+// Stands for the data until someone asks for it. It is not null, which PyTorch takes for a missing storage,
+// and faults if read.
+void* const kNoAddress = reinterpret_cast<void*>(uintptr_t{0xffff} << 48);
+
+std::mutex pinned_mutex;
+auto& pinned_buffers = *new std::map<const char*, Buffer*>;
+
+void forget_address(Buffer& buffer) {
+  if (!std::exchange(buffer.pinned, false) || is_bad_fork()) return;
+  std::lock_guard lock(pinned_mutex);
+  auto found = pinned_buffers.find(buffer.block.data());
+  if (found != pinned_buffers.end() && found->second == &buffer) pinned_buffers.erase(found);
+}
+
+void release_buffer(void* context) {
+  auto buffer = BufferPtr::reclaim(static_cast<Buffer*>(context));
+  buffer->alive = false;
+  note_freed(buffer->device, buffer->nbytes);
+}
+
+c10::DataPtr data_pointer(BufferPtr buffer, void* address) {
+  c10::Device device(kOrt, buffer->device);
+  void* data = buffer->nbytes ? address : nullptr;
+  return {data, buffer.release(), release_buffer, device};
+}
+
+BufferPtr make_buffer(c10::DeviceIndex device, size_t nbytes) {
+  check_not_forked();
+  check_bound(device);
+  note_allocated(device, nbytes);
+  return c10::make_intrusive<Buffer>(device, nbytes);
+}
+
+void set_address(c10::StorageImpl& storage, void* address) {
+  c10::DataPtr& pointer = storage._mutable_data_ptr_no_checks();
+  pointer = {address, pointer.release_context(), release_buffer, pointer.device()};
+}
+
+// Called when someone takes a storage's data pointer, through which they may read or write.
+void expose(c10::StorageImpl* storage) {
+  auto* buffer = storage->_mutable_data_ptr_no_checks().cast_context<Buffer>(release_buffer);
+  if (DryRun::active() || !buffer || buffer->nbytes == 0) return;
+  Lock lock;
+  flush(buffer->device, "data_ptr");
+  buffer->check_readable();
+  buffer->pin();
+  buffer->version = next_version();
+  set_address(*storage, buffer->block.data());
+}
+
+// Takes over a storage that PyTorch made around a raw pointer, as `from_dlpack` does.
+void adopt(c10::StorageImpl& storage) {
+  Lock lock;
+  c10::DataPtr& pointer = storage._mutable_data_ptr_no_checks();
+  void* address = pointer.get();
+  BufferPtr buffer = make_buffer(resolve(pointer.device().index()), storage.nbytes());
+  Memory* memory = &Memory::host();
+  if (Buffer* original = find_pinned(address)) {
+    flush(original->device, "DLPack");
+    original->shared = true;
+    original->version = next_version();
+    memory = &original->block.memory();
+    buffer->provider = original->provider;
+  }
+  if (address) {
+    buffer->block = Block(*memory, address, storage.nbytes(), std::make_shared<c10::DataPtr>(std::move(pointer)));
+    buffer->pinned = buffer->shared = true;
+  }
+  storage.set_data_ptr_noswap(data_pointer(std::move(buffer), address));
+}
+
+}  // namespace
+
+uint64_t next_version() {
+  static std::atomic<uint64_t> last{0};
+  return last.fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+Buffer::Buffer(c10::DeviceIndex device, size_t nbytes) : device(device), nbytes(nbytes), version(next_version()) {}
+
+Buffer::~Buffer() { forget_address(*this); }
+
+const Block& Buffer::contents() {
+  if (!block) {
+    const auto& owner = provider_of(device);
+    hold(owner->memory().allocate(nbytes), owner);
+  }
+  return block;
+}
+
+void Buffer::hold(Block replacement, const std::shared_ptr<Provider>& owner) {
+  forget_address(*this);
+  block = std::move(replacement);
+  if (!block.memory().is_host()) {
+    provider = owner;
+  } else if (provider) {
+    provider = nullptr;
+  }
+}
+
+void Buffer::check_readable() const {
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Buffer::pin() {
+  const char* address = contents().data();
+  if (std::exchange(pinned, true)) return;
+  std::lock_guard lock(pinned_mutex);
+  pinned_buffers[address] = this;
+}
+
+Buffer* find_pinned(const void* pointer) {
+  auto* address = static_cast<const char*>(pointer);
+  std::lock_guard lock(pinned_mutex);
+  auto after = pinned_buffers.upper_bound(address);
+  if (after == pinned_buffers.begin()) return nullptr;
+  auto [start, buffer] = *std::prev(after);
+  return address < start + (buffer->block.memory().is_host() ? buffer->nbytes : 1) ? buffer : nullptr;
+}
+
+Buffer& buffer_of(const c10::Storage& storage) {
+  c10::StorageImpl& impl = *storage.unsafeGetStorageImpl();
+  if (impl._mutable_data_ptr_no_checks().get_deleter() != release_buffer) adopt(impl);
+  if (!impl.has_materializer()) impl.set_materializer(expose);
+  return *static_cast<Buffer*>(impl._mutable_data_ptr_no_checks().get_context());
+}
+
+c10::Storage make_storage(c10::DeviceIndex device, size_t nbytes) {
+  c10::Storage storage(c10::Storage::use_byte_size_t(), nbytes, data_pointer(make_buffer(device, nbytes), kNoAddress),
+                       &device_allocator(), /*resizable=*/true);
+  storage.unsafeGetStorageImpl()->set_materializer(expose);
+  return storage;
+}
+
+c10::DataPtr make_data_pointer(c10::DeviceIndex device, size_t nbytes) {
+  Lock lock;
+  c10::DataPtr pointer = data_pointer(make_buffer(device, nbytes), kNoAddress);
+  if (nbytes == 0) return pointer;
+  auto* buffer = static_cast<Buffer*>(pointer.get_context());
+  buffer->pin();
+  return {buffer->block.data(), pointer.release_context(), release_buffer, pointer.device()};
+}
+
+void resize_storage(const c10::Storage& storage, size_t nbytes) {
+  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  Lock lock;
+  Buffer& old = buffer_of(storage);
+  c10::DataPtr pointer = data_pointer(make_buffer(old.device, nbytes), kNoAddress);
+  if (size_t kept = std::min(nbytes, old.nbytes)) {
+    if (old.queued_as != c10::ScalarType::Undefined) flush(old.device, "resize_");
+    auto* resized = static_cast<Buffer*>(pointer.get_context());
+    resized->failure = old.failure;
+    if (old.block) copy_bytes(resized->contents(), old.block, kept);
+  }
+  storage.unsafeGetStorageImpl()->set_data_ptr_noswap(std::move(pointer));
+  storage.set_nbytes(nbytes);
+}
+
+bool& DryRun::active() {
+  thread_local bool flag = false;
+  return flag;
+}
+
+}  // namespace torch_ort

@@ -1,0 +1,84 @@
+// The contents of a storage, which queued ops hold in place of the storage itself.
+#pragma once
+
+#include <c10/core/ScalarType.h>
+#include <c10/core/Storage.h>
+#include <c10/util/intrusive_ptr.h>
+
+#include <atomic>
+#include <exception>
+
+#include "device/devices.h"
+
+namespace torch_ort {
+
+// All but `alive` is guarded by the Lock.
+struct Buffer : c10::intrusive_ptr_target {
+  Buffer(c10::DeviceIndex device, size_t nbytes);
+  ~Buffer() override;
+
+  // Its memory, allocated in the device's if it has none yet.
+  const Block& contents();
+
+  // Replaces its memory. `owner` is the provider whose memory that may be.
+  void hold(Block replacement, const std::shared_ptr<Provider>& owner);
+
+  // Throws the error of the op that should have written it, if there was one.
+  void check_readable() const;
+
+  // Fixes its address, which the caller is about to give away.
+  void pin();
+
+  const c10::DeviceIndex device;
+  const size_t nbytes;
+  // Changes with every write, and is never the same in two buffers.
+  uint64_t version;
+  // Whether a storage still refers to it. If not, only queued ops can read it.
+  std::atomic<bool> alive{true};
+  bool pinned = false;
+  // Whether its memory is also someone else's, through DLPack. Ops on it then run at once.
+  bool shared = false;
+  std::exception_ptr failure;
+
+  // The dtype that queued ops see it as, or Undefined if none uses it.
+  c10::ScalarType queued_as = c10::ScalarType::Undefined;
+  // Scratch for numbering the buffers of a batch.
+  uint64_t batch = 0;
+  int slot = 0;
+
+  // Declared before the block, to outlive it.
+  std::shared_ptr<Provider> provider;
+  Block block;
+};
+
+using BufferPtr = c10::intrusive_ptr<Buffer>;
+
+uint64_t next_version();
+
+// The buffer of a storage on the device. From now on, taking the storage's data pointer runs the queue first.
+Buffer& buffer_of(const c10::Storage& storage);
+
+// A storage with no memory yet. Throws if the device could not hold it.
+c10::Storage make_storage(c10::DeviceIndex device, size_t nbytes);
+
+// A data pointer with memory, for callers that may use it without going through a storage.
+c10::DataPtr make_data_pointer(c10::DeviceIndex device, size_t nbytes);
+
+// Gives a storage a buffer of another size that starts with the same bytes.
+void resize_storage(const c10::Storage& storage, size_t nbytes);
+
+// The buffer whose address was given away and covers `pointer`, if any.
+Buffer* find_pinned(const void* pointer);
+
+// While one exists on a thread, ops work out their results' shapes and compute nothing.
+class DryRun {
+ public:
+  DryRun() : was_(std::exchange(active(), true)) {}
+  ~DryRun() { active() = was_; }
+  static bool& active();
+
+ private:
+  bool was_;
+};
+
+}  // namespace torch_ort

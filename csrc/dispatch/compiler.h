@@ -1,0 +1,27 @@
+// What the dispatcher asks of Python when its caches miss.
+#pragma once
+
+#include <exception>
+
+#include "dispatch/program.h"
+
+namespace torch_ort {
+
+// Ctrl-C, or another signal's exception, during a call to Python. It is no fault of the ops in hand.
+struct Interrupted {
+  std::exception_ptr cause;
+};
+
+struct Compiler {
+  virtual ~Compiler() = default;
+  virtual std::vector<Kind> parameter_kinds(int lowering) = 0;
+  virtual Rule compile_rule(const Signature& signature, const TensorTypes& meta_types, Words numbers) = 0;
+  // The storages in `frozen` slots become constants. May throw Interrupted.
+  virtual Program::Plan compile_program(const Batch& batch, const std::shared_ptr<Provider>& provider,
+                                        const std::vector<int>& frozen) = 0;
+};
+
+// The bindings define it.
+Compiler& compiler();
+
+}  // namespace torch_ort

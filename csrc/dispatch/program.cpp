@@ -1,0 +1,171 @@
+#include "dispatch/program.h"
+
+#include <c10/util/ScopeExit.h>
+#include <c10/util/strides.h>
+
+#include "device/tensors.h"
+#include "dispatch/copy.h"
+#include "runtime/types.h"
+
+namespace torch_ort {
+namespace {
+
+using enum Port::Kind;
+
+Ort::Value tensor_at(const Memory& memory, char* data, size_t nbytes, at::IntArrayRef shape, c10::ScalarType dtype) {
+  return Ort::Value::CreateTensor(memory.info(), data, nbytes, shape.data(), shape.size(), element_type(dtype));
+}
+
+// The contents of `buffer` where a session can read them. `copy` holds them if the buffer may not move there.
+const Block& readable(Buffer& buffer, Memory& wanted, const std::shared_ptr<Provider>& provider, Block& copy) {
+  const Block& block = buffer.contents();
+  if (&block.memory() == &wanted) return block;
+  // A session takes host memory on any provider, but another provider's memory would crash it.
+  if (buffer.shared && block.memory().is_host()) return block;
+  if (buffer.shared || &wanted != &provider->memory()) return copy = copy_to(wanted, block, buffer.nbytes);
+  buffer.hold(copy_to(wanted, block, buffer.nbytes), provider);
+  return buffer.block;
+}
+
+}  // namespace
+
+Program::Program(Plan plan, const Batch& batch, const Provider& provider)
+    : plan_(std::move(plan)), bindings_(plan_.ports.size()) {
+  TORCH_INTERNAL_ASSERT(accepts(batch), "a program fails its own guards");
+  for (Model& model : plan_.models) {
+    Session::Settings settings{.optimize = !model.constants.empty()};
+    for (int index : model.constants) {
+      Binding& binding = bindings_[index];
+      if (!std::exchange(binding.is_constant, true)) bind(index, batch, cpu_provider());
+      settings.constant_names.push_back(plan_.ports[index].name);
+      settings.constants.push_back(
+          tensor_at(Memory::host(), binding.data, binding.nbytes, binding.shape, plan_.ports[index].dtype));
+    }
+    Session session(model.on_cpu ? *cpu_provider() : provider, std::exchange(model.onnx, {}), std::move(settings));
+    if (model.on_cpu) session.count_as_left_to_cpu();
+    Stage& stage = stages_.emplace_back(Stage{std::move(session), model.inputs, model.outputs});
+    for (int index : stage.inputs) stage.input_names.push_back(plan_.ports[index].name.c_str());
+    for (int index : stage.outputs) stage.output_names.push_back(plan_.ports[index].name.c_str());
+  }
+}
+
+void Program::bind(size_t index, const Batch& batch, const std::shared_ptr<Provider>& provider) {
+  const Port& port = plan_.ports[index];
+  const Formulas& registers = plan_.formulas;
+  Binding& binding = bindings_[index];
+  size_t itemsize = c10::elementSize(port.dtype);
+  bool changed = !binding.value;
+  binding.shape.resize(port.shape.size());
+  binding.nbytes = itemsize;
+  for (size_t dim = 0; dim < port.shape.size(); ++dim) {
+    int64_t size = registers[port.shape[dim]];
+    changed |= std::exchange(binding.shape[dim], size) != size;
+    binding.nbytes *= size;
+  }
+
+  Memory& memory = port.on_host ? Memory::host() : provider->memory();
+  const Block* block = &binding.block;
+  size_t offset = 0;
+  if (port.kind == Read) {
+    Buffer& buffer = *batch.slots[port.slot];
+    offset = registers[port.offset] * itemsize;
+    TORCH_CHECK(offset + binding.nbytes <= buffer.nbytes, "A tensor reaches past the end of its storage.");
+    block = &readable(buffer, memory, binding.is_constant ? provider_of(buffer.device) : provider, binding.block);
+  } else if (port.kind == Update && !batch.slots[port.slot]->shared) {
+    block = &readable(*batch.slots[port.slot], memory, provider, binding.block);
+  } else if (!binding.block) {
+    binding.block = memory.allocate(binding.nbytes);
+  }
+  if (port.kind == Numbers) {
+    for (size_t i = 0; i < port.numbers.size(); ++i) {
+      store_number(block->data() + i * itemsize, port.dtype, registers[port.numbers[i]], port.are_floats[i]);
+    }
+  }
+  if (port.kind == Patch) {
+    Buffer& buffer = *batch.slots[port.slot];
+    size_t last = registers[port.offset];
+    for (size_t dim = 0; dim < port.shape.size(); ++dim) last += (binding.shape[dim] - 1) * registers[port.numbers[dim]];
+    TORCH_CHECK((last + 1) * itemsize <= buffer.nbytes, "A tensor reaches past the end of its storage.");
+    TORCH_CHECK(!buffer.shared || buffer.block.memory().is_host(), "A tensor that was shared through DLPack in a ",
+                "provider's memory cannot be partly overwritten on another provider.");
+    readable(buffer, memory, provider, binding.block);
+  }
+
+  char* data = block->data() + offset;
+  if (changed || data != binding.data || &block->memory() != binding.memory) {
+    binding.value = Ort::Value(nullptr);
+    binding.data = data;
+    binding.memory = &block->memory();
+    binding.value = tensor_at(block->memory(), data, binding.nbytes, binding.shape, port.dtype);
+  }
+}
+
+void Program::run_stage(Stage& stage) {
+  values_.clear();
+  for (int index : stage.inputs) values_.push_back(bindings_[index].value);
+  for (int index : stage.outputs) values_.push_back(bindings_[index].value);
+  stage.session.run(stage.input_names, values_.data(), stage.output_names, values_.data() + stage.inputs.size());
+  for (int index : stage.outputs) {
+    if (plan_.ports[index].kind != Checks) continue;
+    auto* failed = reinterpret_cast<const int32_t*>(bindings_[index].data);
+    for (const std::exception_ptr& error : plan_.check_errors) {
+      if (*failed++) std::rethrow_exception(error);
+    }
+  }
+}
+
+void Program::commit(size_t index, const Batch& batch, const std::shared_ptr<Provider>& provider) {
+  const Port& port = plan_.ports[index];
+  Binding& binding = bindings_[index];
+  Buffer& buffer = *batch.slots[port.slot];
+  buffer.version = next_version();
+  if (port.kind == Patch) {
+    at::DimVector strides;
+    for (int stride : port.numbers) strides.push_back(plan_.formulas[stride]);
+    char* first = buffer.block.data() + plan_.formulas[port.offset] * c10::elementSize(port.dtype);
+    copy_on_host(host_view(first, binding.shape, strides, port.dtype),
+                 host_view(binding.data, binding.shape, c10::contiguous_strides(binding.shape), port.dtype));
+    return;
+  }
+  buffer.failure = nullptr;
+  if (!binding.block) return;  // It was updated in place.
+  if (buffer.pinned || binding.nbytes < buffer.nbytes) {
+    copy_bytes(buffer.contents(), binding.block, binding.nbytes);
+  } else {
+    buffer.hold(std::move(binding.block), provider);
+  }
+}
+
+void Program::run(const Batch& batch, const std::shared_ptr<Provider>& provider) {
+  const auto& ports = plan_.ports;
+  auto free_blocks = c10::make_scope_exit([&] {
+    for (size_t i = 0; i < ports.size(); ++i) {
+      if (bindings_[i].block && ports[i].kind != Numbers && !bindings_[i].is_constant) bindings_[i].block = {};
+    }
+  });
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (!bindings_[i].is_constant) bind(i, batch, provider);
+  }
+  for (Stage& stage : stages_) run_stage(stage);
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (ports[i].kind == Whole || ports[i].kind == Update || ports[i].kind == Patch) commit(i, batch, provider);
+  }
+}
+
+std::exception_ptr Program::inherited_failure(const Batch& batch) const {
+  for (const Port& port : plan_.ports) {
+    if (port.kind == Read && batch.slots[port.slot]->failure) return batch.slots[port.slot]->failure;
+  }
+  return nullptr;
+}
+
+std::pair<Counts, Counts> Program::nodes() const {
+  std::pair<Counts, Counts> nodes;
+  for (const Stage& stage : stages_) {
+    for (const auto& [op, count] : stage.session.provider_nodes()) nodes.first[op] += count;
+    for (const auto& [op, count] : stage.session.cpu_nodes()) nodes.second[op] += count;
+  }
+  return nodes;
+}
+
+}  // namespace torch_ort

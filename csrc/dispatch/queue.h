@@ -1,0 +1,23 @@
+// Each device's ops wait here until a value is needed. `flush` (device/devices.h) runs them.
+#pragma once
+
+#include <functional>
+
+#include "dispatch/programs.h"
+
+namespace torch_ort {
+
+// Runs the op at once in immediate mode, or if it touches memory that is shared. Needs the Lock.
+void enqueue(c10::DeviceIndex device, Record record);
+
+// Bounds the memory that queued ops keep alive. Call it before an upload. Needs the Lock.
+void note_upload(c10::DeviceIndex device, size_t nbytes);
+
+// Whether an op in the queue may yet raise an error that depends on data.
+bool may_fail(c10::DeviceIndex device);
+
+// Told of each program just before it runs: which flush this is, what caused it, and what runs.
+using Observer = std::function<void(int64_t flush, const char* reason, const Batch&, const Choice&)>;
+void set_observer(Observer observer);
+
+}  // namespace torch_ort

@@ -1,0 +1,28 @@
+// An op that has been called and has yet to run.
+#pragma once
+
+#include "dispatch/signature.h"
+
+namespace torch_ort {
+
+// It holds buffers and copies of layouts, never tensors: one more reference would make autograd clone a
+// gradient, and `t_` or `resize_` would change a queued operand.
+struct Record {
+  std::shared_ptr<Signature> signature;
+  std::shared_ptr<Rule> rule;
+  // The tensors that the results go to. With `out=`, their dtypes may not be the results'.
+  TensorTypes destinations;
+  // Those of the operands, then those of the destinations.
+  c10::SmallVector<BufferPtr, 4> buffers;
+  size_t operand_count = 0;
+  // Those of the arguments, the sizes that PyTorch's shape rule gave, then the layouts of the destinations.
+  Numbers numbers;
+
+  template <class Function>
+  void for_each_written(const Function& function) const {
+    for (int operand : rule->written) function(*buffers[operand]);
+    for (size_t i = operand_count; i < buffers.size(); ++i) function(*buffers[i]);
+  }
+};
+
+}  // namespace torch_ort

@@ -1,0 +1,183 @@
+#include "kernels/elementwise.h"
+
+#include <c10/util/SmallVector.h>
+
+#include "kernels/kernel.h"
+#include "kernels/simd.h"
+
+namespace torch_ort {
+namespace {
+
+using Sizes = c10::SmallVector<int64_t, 6>;
+
+constexpr int64_t kTile = 512;
+
+// Reads an input in the order of the result's elements.
+class Source {
+ public:
+  Source(const Operand& operand, const Sizes& result)
+      : data_(operand.data), is_bool_(operand.type == ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL) {
+    // Innermost first, with neighbours merged where both repeat or both advance.
+    int64_t extent = 1;
+    for (size_t back = 1; back <= result.size(); ++back) {
+      int64_t size = result[result.size() - back];
+      if (size == 1) continue;
+      bool repeats = back > operand.shape.size() || operand.shape[operand.shape.size() - back] == 1;
+      if (!sizes_.empty() && repeats == (strides_.back() == 0)) {
+        sizes_.back() *= size;
+      } else {
+        sizes_.push_back(size);
+        strides_.push_back(repeats ? 0 : extent);
+      }
+      if (!repeats) extent *= size;
+    }
+    if (sizes_.empty()) sizes_ = {1}, strides_ = {1};
+  }
+
+  const void* data() const { return data_; }
+
+  // The register for `count` elements from `start`: the input's own memory if that can serve, else `tile`.
+  Register read(int64_t start, int64_t count, float* tile) const {
+    int64_t inner = start % sizes_[0];
+    if (inner + count <= sizes_[0]) {
+      int64_t at = position(start);
+      if (strides_[0] == 0) return copy(tile, at, kWidestVector), Register{tile, 0};
+      if (!is_bool_ && count % kWidestVector == 0) return {const_cast<float*>(floats()) + at, SIZE_MAX};
+    }
+    for (int64_t done = 0; done < count; inner = 0) {
+      int64_t run = std::min(count - done, sizes_[0] - inner);
+      copy(tile + done, position(start + done), run);
+      done += run;
+    }
+    // What lies past the end is computed too, and could be slow subnormals.
+    std::fill_n(tile + count, -count & (kWidestVector - 1), 1.f);
+    return {tile, SIZE_MAX};
+  }
+
+ private:
+  const float* floats() const { return static_cast<const float*>(data_); }
+
+  int64_t position(int64_t element) const {
+    int64_t at = 0;
+    for (size_t dim = 0; dim + 1 < sizes_.size(); ++dim) {
+      at += element % sizes_[dim] * strides_[dim];
+      element /= sizes_[dim];
+    }
+    return at + element * strides_.back();
+  }
+
+  void copy(float* to, int64_t at, int64_t count) const {
+    auto* bools = static_cast<const uint8_t*>(data_);
+    if (strides_[0] == 0) {
+      simd().fill(to, is_bool_ ? bools[at] != 0 : floats()[at], count);
+    } else if (is_bool_) {
+      simd().from_bools(to, bools + at, count);
+    } else {
+      std::memcpy(to, floats() + at, count * sizeof(float));
+    }
+  }
+
+  const void* data_;
+  bool is_bool_;
+  Sizes sizes_, strides_;
+};
+
+// Its inputs are tensors, then one vector of scalars. torch_ort/compiler/fuse.py writes its attributes.
+class Elementwise {
+ public:
+  explicit Elementwise(Ort::ConstKernelInfo info)
+      : scalar_count_(info.GetAttribute<int64_t>("scalars")),
+        register_count_(info.GetAttribute<int64_t>("registers")),
+        is_bool_(info.GetAttributes<int64_t>("bool_results")) {
+    auto words = info.GetAttributes<int64_t>("code");
+    code_.resize(words.size() * sizeof(int64_t) / sizeof(Instruction));
+    std::memcpy(code_.data(), words.data(), code_.size() * sizeof(Instruction));
+    for (const Instruction& instruction : code_) {
+      cost_ += instruction.op >= Opcode::Exp && instruction.op <= Opcode::Erf ? 4 : 1;
+    }
+  }
+
+  void compute(const Context& context) const {
+    size_t tensor_count = context.input_count() - 1;
+    c10::SmallVector<Operand, 6> operands;
+    Sizes shape;
+    for (size_t i = 0; i < tensor_count; ++i) {
+      Dims own = operands.emplace_back(context.input(i)).shape;
+      if (own.size() > shape.size()) shape.insert(shape.begin(), own.size() - shape.size(), 1);
+      for (size_t dim = 0, first = shape.size() - own.size(); dim < own.size(); ++dim) {
+        int64_t& size = shape[first + dim];
+        if (own[dim] != 1 && size != 1 && size != own[dim]) throw std::runtime_error("operands do not broadcast");
+        if (own[dim] != 1) size = own[dim];
+      }
+    }
+    Job job{context.input(tensor_count).as(), product(shape)};
+    for (size_t i = 0; i < is_bool_.size(); ++i) job.results.push_back(context.output<void>(i, shape));
+    if (job.count == 0) return;
+    for (const Operand& operand : operands) job.sources.emplace_back(operand, shape);
+    int64_t cost = cost_ / 2 + tensor_count + is_bool_.size();
+    context.parallel_for((job.count + kTile - 1) / kTile, cost * kTile, [&](int64_t first, int64_t end) {
+      run_tiles(job, first * kTile, std::min(job.count, end * kTile));
+    });
+  }
+
+ private:
+  struct Job {
+    const float* scalars;
+    int64_t count;
+    c10::SmallVector<Source, 4> sources;
+    c10::SmallVector<void*, 4> results;
+  };
+
+  void run_tiles(const Job& job, int64_t begin, int64_t end) const {
+    thread_local std::vector<float> scratch;
+    size_t first_scalar = job.sources.size(), first_result = first_scalar + scalar_count_;
+    // Tiles are a little more than a power of two apart, so that they do not fight over cache sets.
+    constexpr size_t kSpacing = kTile + kWidestVector;
+    size_t needed = (register_count_ - scalar_count_) * kSpacing + (scalar_count_ + 1) * kWidestVector;
+    if (scratch.size() < needed) scratch.resize(needed);
+    float* next = scratch.data() + (-reinterpret_cast<uintptr_t>(scratch.data()) / sizeof(float) & (kWidestVector - 1));
+    c10::SmallVector<Register, 32> tiles;
+    for (size_t i = 0; i < register_count_; ++i) {
+      bool is_scalar = i >= first_scalar && i < first_result;
+      if (is_scalar) std::fill_n(next, kWidestVector, job.scalars[i - first_scalar]);
+      tiles.push_back({next, is_scalar ? 0 : SIZE_MAX});
+      next += is_scalar ? kWidestVector : kSpacing;
+    }
+    // A result that overwrites an operand waits in its tile, as a later instruction may read the operand.
+    c10::SmallVector<bool, 4> is_direct;
+    for (size_t i = 0; i < job.results.size(); ++i) {
+      auto overwritten = [&](const Source& source) { return source.data() == job.results[i]; };
+      bool is_last = code_.back().result == static_cast<int64_t>(first_result + i);
+      is_direct.push_back(!is_bool_[i] && (is_last || std::ranges::none_of(job.sources, overwritten)));
+    }
+
+    auto registers = tiles;
+    for (int64_t start = begin; start < end; start += kTile) {
+      int64_t count = std::min(kTile, end - start), padding = -count & (kWidestVector - 1);
+      for (size_t i = 0; i < first_scalar; ++i) registers[i] = job.sources[i].read(start, count, tiles[i].data);
+      for (size_t i = 0; i < job.results.size(); ++i) {
+        registers[first_result + i].data =
+            is_direct[i] && !padding ? static_cast<float*>(job.results[i]) + start : tiles[first_result + i].data;
+      }
+      simd().interpret(code_.data(), code_.size(), registers.data(), count + padding);
+      for (size_t i = 0; i < job.results.size(); ++i) {
+        const float* tile = tiles[first_result + i].data;
+        if (is_bool_[i]) {
+          simd().to_bools(static_cast<uint8_t*>(job.results[i]) + start, tile, count);
+        } else if (!is_direct[i] || padding) {
+          std::memcpy(static_cast<float*>(job.results[i]) + start, tile, count * sizeof(float));
+        }
+      }
+    }
+  }
+
+  size_t scalar_count_, register_count_;
+  std::vector<int64_t> is_bool_;
+  std::vector<Instruction> code_;
+  int64_t cost_ = 0;
+};
+
+Registration<Elementwise> registration("Elementwise");
+
+}  // namespace
+}  // namespace torch_ort

@@ -1,0 +1,35 @@
+// The fused elementwise kernel: an interpreter whose registers are tiles small enough to stay in cache.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace torch_ort {
+
+// ONNX ops on float32, with truth values as 0 and 1. "Cast" is from bool, "ToBool" to it.
+#define TORCH_ORT_OPCODES(X)                                                                                   \
+  X(Add) X(Sub) X(Mul) X(Div) X(Neg) X(Abs) X(Sqrt) X(Reciprocal) X(Max) X(Min) X(Relu) X(Clip) X(Exp) X(Log) \
+  X(Tanh) X(Erf) X(Where) X(Less) X(LessOrEqual) X(Greater) X(GreaterOrEqual) X(Equal) X(And) X(Or) X(Xor)    \
+  X(Not) X(IsNaN) X(Identity) X(Cast) X(ToBool)
+
+enum class Opcode : int64_t {
+#define X(name) name,
+  TORCH_ORT_OPCODES(X)
+#undef X
+};
+
+struct Instruction {
+  Opcode op;
+  int64_t result, a, b, c;
+};
+
+// Tiles are computed in multiples of this many floats, the widest vector.
+inline constexpr int64_t kWidestVector = 16;
+
+// A tile, or with a mask of 0 a scalar, repeated over one vector.
+struct Register {
+  float* data;
+  size_t mask;
+};
+
+}  // namespace torch_ort

@@ -1,0 +1,91 @@
+// The frame of our own kernels: ORT custom ops in the domain "torch_ort", for its CPU provider.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <span>
+
+#include "runtime/session.h"
+
+namespace torch_ort {
+
+using Dims = std::span<const int64_t>;
+
+inline int64_t product(Dims dims) { return std::reduce(dims.begin(), dims.end(), int64_t{1}, std::multiplies()); }
+
+// An input of a kernel.
+struct Operand {
+  const void* data;
+  Dims shape;
+  ONNXTensorElementDataType type;
+
+  template <class T = float>
+  const T* as() const {
+    return static_cast<const T*>(data);
+  }
+};
+
+// One run of a kernel.
+class Context {
+ public:
+  explicit Context(OrtKernelContext* context) : context_(context) {}
+
+  OrtKernelContext* handle() const { return context_; }
+  size_t input_count() const { return Ort::KernelContext(context_).GetInputCount(); }
+  Operand input(size_t index) const;
+
+  template <class T = float>
+  T* output(size_t index, Dims shape) const {
+    return static_cast<T*>(Ort::KernelContext(context_).GetOutput(index, shape.data(), shape.size()).GetTensorMutableRawData());
+  }
+
+  // Calls `work(begin, end)` over 0 to `count` on ORT's threads, if there is enough to pay for waking them.
+  // `cost` is that of one item, in units of about one pass over one float. `work` must not throw.
+  void parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t, int64_t)>& work) const;
+
+ private:
+  OrtKernelContext* context_;
+};
+
+// Registers `Kernel`, which is made from an Ort::ConstKernelInfo and has `void compute(const Context&) const`.
+// It takes any number of inputs and outputs, of the types that the graph declares.
+template <class Kernel>
+class Registration : OrtCustomOp {
+ public:
+  explicit Registration(const char* name) : OrtCustomOp{}, name_(name) {
+    version = ORT_API_VERSION;
+    GetName = [](const OrtCustomOp* op) { return static_cast<const Registration*>(op)->name_; };
+    GetExecutionProviderType = [](const OrtCustomOp*) -> const char* { return kCpuProvider; };
+    GetInputTypeCount = GetOutputTypeCount = [](const OrtCustomOp*) { return size_t{1}; };
+    GetInputType = GetOutputType = [](const OrtCustomOp*, size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; };
+    GetInputCharacteristic = GetOutputCharacteristic = [](const OrtCustomOp*, size_t) { return INPUT_OUTPUT_VARIADIC; };
+    GetInputMemoryType = [](const OrtCustomOp*, size_t) { return OrtMemTypeDefault; };
+    GetVariadicInputMinArity = GetVariadicOutputMinArity = [](const OrtCustomOp*) { return 1; };
+    GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 0; };
+    GetStartVersion = GetEndVersion = [](const OrtCustomOp*) { return 1; };
+    CreateKernelV2 = [](const OrtCustomOp*, const OrtApi*, const OrtKernelInfo* info, void** kernel) {
+      return as_status([&] { *kernel = new Kernel(Ort::ConstKernelInfo(info)); });
+    };
+    KernelComputeV2 = [](void* kernel, OrtKernelContext* context) {
+      return as_status([&] { static_cast<const Kernel*>(kernel)->compute(Context(context)); });
+    };
+    KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
+    add_kernel(this);
+  }
+
+ private:
+  template <class Function>
+  static OrtStatus* as_status(const Function& function) noexcept {
+    try {
+      function();
+      return nullptr;
+    } catch (const std::exception& error) {
+      return Ort::GetApi().CreateStatus(ORT_FAIL, error.what());
+    }
+  }
+
+  const char* name_;
+};
+
+}  // namespace torch_ort

@@ -1,0 +1,80 @@
+// Vectors of kLanes floats, and functions of them that are good to about two units in the last place.
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+// ln 2 in two parts, the first with so few bits that its product with an exponent is exact.
+constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
+
+inline Floats splat(float x) { return x - Floats{}; }
+
+inline Floats load(const float* from) {
+  Floats x;
+  std::memcpy(&x, from, sizeof x);
+  return x;
+}
+
+inline void store(float* to, Floats x) { std::memcpy(to, &x, sizeof x); }
+inline Floats truth(Ints mask) { return (Floats)(mask & (Ints)splat(1)); }
+inline Floats abs(Floats x) { return (Floats)((Ints)x & INT32_MAX); }
+inline Floats with_sign_of(Floats sign, Floats x) { return (Floats)((Ints)x | ((Ints)sign & INT32_MIN)); }
+inline Floats maximum(Floats a, Floats b) { return (a > b) | (a != a) ? a : b; }
+inline Floats minimum(Floats a, Floats b) { return (a < b) | (a != a) ? a : b; }
+
+inline Floats sqrt(Floats x) {
+#ifdef TORCH_ORT_SQRT
+  return TORCH_ORT_SQRT(x);
+#else
+  for (size_t i = 0; i < kLanes; ++i) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+#endif
+}
+
+// Coefficients come highest power first.
+template <class... Coefficients>
+inline Floats polynomial(Floats x, float first, Coefficients... rest) {
+  Floats sum = splat(first);
+  ((sum = sum * x + rest), ...);
+  return sum;
+}
+
+inline Floats exp(Floats x) {
+  x = x < -104.f ? splat(-104) : x;
+  x = x > 89.f ? splat(89) : x;
+  constexpr float kRounder = 0x1.8p23f;
+  Floats rounded = x * 1.44269504f + kRounder, n = rounded - kRounder;
+  Floats r = x - n * kLn2High - n * kLn2Low;
+  Floats y = polynomial(r, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f) * (r * r) + r + 1;
+  // 2^n in two factors, as it may be subnormal or overflow.
+  Ints whole = (Ints)rounded - (Ints)splat(kRounder), half = whole >> 1;
+  return y * (Floats)((half + 127) << 23) * (Floats)((whole - half + 127) << 23);
+}
+
+inline Floats log(Floats x) {
+  Ints is_subnormal = x < 0x1p-126f;
+  Ints bits = (Ints)(is_subnormal ? abs(x) * 0x1p23f : x);
+  Ints exponent = (bits - (Ints)splat(0.70710678f)) >> 23;
+  Floats f = (Floats)(bits - exponent * (1 << 23)) - 1;
+  Floats n = __builtin_convertvector(exponent + (is_subnormal & -23), Floats);
+  // log(1 + f) = 2 atanh(s) = f - s (f - 2 s^2/3 - 2 s^4/5 - ...)
+  Floats s = f / (2 + f), z = s * s;
+  Floats y = f - s * (f - z * polynomial(z, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3)) + n * kLn2Low + n * kLn2High;
+  y = x < kInfinity ? y : x;
+  y = x == 0 ? splat(-kInfinity) : y;
+  return x < 0 ? splat(std::numeric_limits<float>::quiet_NaN()) : y;
+}
+
+// The polynomials of tanh and erf are least-squares fits.
+inline Floats tanh(Floats x) {
+  Floats t = abs(x), z = x * x;
+  Floats near = t + t * z * polynomial(z, -5.731053056e-03f, 2.066460360e-02f, -5.374840751e-02f, 1.333156076e-01f, -3.333328712e-01f);
+  return with_sign_of(x, t < 0.625f ? near : 1 - 2 / (exp(2 * t) + 1));
+}
+
+inline Floats erf(Floats x) {
+  Floats t = minimum(abs(x), splat(4));
+  Floats near = t + t * polynomial(t * t, 7.933042185e-05f, -8.034710192e-04f, 5.191202646e-03f, -2.685539084e-02f, 1.128362550e-01f, -3.761262985e-01f, 1.283791666e-01f);
+  Floats far = 1 - exp(polynomial(t - 1, 1.677813243e-04f, -1.764503464e-03f, 9.815677947e-03f, -4.146126272e-02f, -8.431269815e-01f, -2.638966177e+00f, -1.849605524e+00f));
+  return with_sign_of(x, t < 1 ? near : far);
+}

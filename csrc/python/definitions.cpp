@@ -1,0 +1,53 @@
+// Defining ops from Python.
+#include <torch/csrc/jit/python/pybind_utils.h>
+
+#include "dispatch/definition.h"
+#include "python/bindings.h"
+
+namespace torch_ort {
+namespace {
+
+using Names = std::vector<std::string>;
+
+c10::OperatorHandle find_op(const std::string& name, const std::string& overload) {
+  return c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload.c_str());
+}
+
+std::vector<bool> flags_for(const c10::OperatorHandle& op, const Names& names) {
+  std::vector<bool> flags;
+  for (const auto& argument : op.schema().arguments()) flags.push_back(std::ranges::count(names, argument.name()) > 0);
+  return flags;
+}
+
+void register_lowering(const std::string& name, const std::string& overload, int lowering, bool elementwise,
+                       std::optional<bool> meta, const Names& fits, const Names& host) {
+  auto op = find_op(name, overload);
+  bool is_structured = op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutogradNonFunctional) &&
+                       op.hasKernelForDispatchKey(c10::DispatchKey::CPU) && !op.schema().is_mutable();
+  Shapes shapes = is_structured ? Shapes::Structured : Shapes::Meta;
+  if (!meta.value_or(is_structured || !elementwise)) shapes = Shapes::Lowering;
+  define({op, lowering, elementwise, shapes, flags_for(op, fits), flags_for(op, host)});
+}
+
+void register_composite(const std::string& name, const std::string& overload, py::object function) {
+  Definition definition{find_op(name, overload)};
+  definition.composite = [op = definition.op, held = hold(std::move(function))](torch::jit::Stack& stack) {
+    py::gil_scoped_acquire gil;
+    auto [args, kwargs] = torch::jit::parseIValuesToPyArgsKwargs(op, stack);
+    py::object result = (*held)(*args, **kwargs);
+    if (result.ptr() == Py_NotImplemented) return false;
+    stack.clear();
+    torch::jit::pushPyOutToStack(op, &stack, result, "a composite of torch_ort");
+    return true;
+  };
+  define(std::move(definition));
+}
+
+}  // namespace
+
+void bind_definitions(py::module_& m) {
+  m.def("register_lowering", register_lowering);
+  m.def("register_composite", register_composite);
+}
+
+}  // namespace torch_ort

@@ -1,0 +1,71 @@
+// Devices, providers, memory, modes and counts.
+#include "device/devices.h"
+
+#include "device/allocator.h"
+#include "device/generator.h"
+#include "dispatch/copy.h"
+#include "dispatch/modes.h"
+#include "dispatch/queue.h"
+#include "python/bindings.h"
+#include "runtime/lock.h"
+
+namespace torch_ort {
+namespace {
+
+using Locked = py::call_guard<Lock>;
+using WithoutGil = py::call_guard<py::gil_scoped_release>;
+
+c10::DeviceIndex checked(int64_t device) {
+  check_index(device);
+  return static_cast<c10::DeviceIndex>(device);
+}
+
+py::dict copy_of_stats() {
+  auto used = [](Counts counts) {
+    std::erase_if(counts, [](const auto& entry) { return entry.second == 0; });
+    return counts;
+  };
+  const Stats& all = stats();
+  using namespace py::literals;
+  return py::dict("ops"_a = used(all.ops), "fallbacks"_a = used(all.fallbacks), "runs"_a = all.runs,
+                  "sessions_created"_a = all.sessions_created, "lowerings"_a = all.lowerings,
+                  "provider_nodes"_a = used(all.provider_nodes), "cpu_nodes"_a = used(all.cpu_nodes));
+}
+
+}  // namespace
+
+void bind_devices(py::module_& m) {
+  m.attr("MAX_DEVICES") = int{kMaxDevices};
+  m.def("set_library_path", set_library_path);
+  m.def("runtime_version", runtime_version);
+  m.def("is_bad_fork", is_bad_fork);
+
+  m.def("register_plugin", register_plugin, Locked());
+  m.def("available_providers", available_providers, Locked());
+  m.def("acquire_provider", acquire_provider, Locked());
+  m.def("cpu_provider", cpu_provider, Locked());
+  m.def("clear_provider_pool", clear_provider_pool, Locked());
+  m.def("provider_of", [](int64_t device) { return provider_of(checked(device)); }, Locked());
+  m.def("bind", [](int64_t device, std::shared_ptr<Provider> to) { bind(checked(device), std::move(to)); });
+  m.def("check_index", check_index);
+  m.def("is_bound", [](int64_t device) { return is_bound(checked(device)); });
+  m.def("device_count", [] { return int{device_count()}; });
+  m.def("current_device", [] { return int{current_device()}; });
+  m.def("exchange_device", [](int64_t device) { return int{std::exchange(current_device(), checked(device))}; });
+  m.def("default_generator", [](int64_t device) { return default_generator(checked(device)); });
+
+  m.def("flush", [](int64_t device, const std::string& reason) { flush(checked(device), reason.c_str()); }, WithoutGil());
+  m.def("may_fail", [](int64_t device) { return may_fail(checked(device)); });
+  m.def("drop_stale_constants", drop_stale_constants, Locked());
+  m.def("set_memory_fraction", [](int64_t device, double share) { set_memory_fraction(checked(device), share); });
+  m.def("memory_fraction", [](int64_t device) { return memory_fraction(checked(device)); });
+  m.def("share", share);
+  m.def("borrow", borrow);
+
+  m.def("add_to_strict", [](int step) { return modes().strict += step; });
+  m.def("add_to_immediate", [](int step) { return modes().immediate += step; });
+  m.def("stats", copy_of_stats, Locked());
+  m.def("reset_stats", [] { stats().reset(); }, Locked());
+}
+
+}  // namespace torch_ort

@@ -1,0 +1,84 @@
+#include "runtime/library.h"
+
+#include <ATen/Parallel.h>
+#include <c10/util/Exception.h>
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <string_view>
+
+#include "runtime/memory.h"
+
+namespace torch_ort {
+namespace {
+
+std::string library_path;
+std::atomic<bool> forked{false};
+
+const OrtApiBase& api_base() {
+  static const OrtApiBase* base = [] {
+    setenv("ORT_DISABLE_TELEMETRY", "1", /*overwrite=*/0);
+    void* library = dlopen(library_path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    TORCH_CHECK(library, "Cannot load ONNX Runtime: ", dlerror(),
+                ". Install the onnxruntime package, or set TORCH_ORT_LIBRARY to a libonnxruntime.so.");
+    auto get = reinterpret_cast<const OrtApiBase* (*)()>(dlsym(library, "OrtGetApiBase"));
+    TORCH_CHECK(get, library_path, " is not ONNX Runtime: it does not export OrtGetApiBase.");
+    const OrtApi* api = get()->GetApi(ORT_API_VERSION);
+    TORCH_CHECK(api, library_path, " is ONNX Runtime ", get()->GetVersionString(), "; torch_ort needs 1.",
+                ORT_API_VERSION, " or later.");
+    Ort::InitApi(api);
+    return get();
+  }();
+  return *base;
+}
+
+}  // namespace
+
+void set_library_path(std::string path) { library_path = std::move(path); }
+
+std::string runtime_version() { return api_base().GetVersionString(); }
+
+int thread_count() {
+  static const int count = at::get_num_threads();
+  return count;
+}
+
+Ort::Env& environment() {
+  check_not_forked();
+  // Never destroyed: tensors, and so sessions, may outlive every static.
+  static Ort::Env* env = [] {
+    api_base();
+    Ort::ThreadingOptions threads;
+    // A spinning pool starves PyTorch's own threads between runs.
+    threads.SetGlobalIntraOpNumThreads(thread_count()).SetGlobalInterOpNumThreads(1).SetGlobalSpinControl(0);
+    // Errors reach the user as exceptions, so ORT need not print them too.
+    auto* created = new Ort::Env(threads, ORT_LOGGING_LEVEL_FATAL, "torch_ort");
+    created->RegisterAllocator(host_allocator_for_sessions());
+    pthread_atfork(nullptr, nullptr, [] { forked = true; });
+    return created;
+  }();
+  return *env;
+}
+
+bool is_bad_fork() { return forked.load(std::memory_order_relaxed); }
+
+void check_not_forked() {
+  TORCH_CHECK(!is_bad_fork(),
+              "Cannot use the ort device in a forked subprocess: ONNX Runtime's threads do not survive a fork. "
+              "Use the 'spawn' start method of multiprocessing.");
+}
+
+std::string plain_message(const std::exception& error) {
+  if (auto* own = dynamic_cast<const c10::Error*>(&error)) return own->what_without_backtrace();
+  std::string_view message = error.what();
+  for (std::string_view end_of_prefix : {"was false. ", "[ONNXRuntimeError] : "}) {
+    if (auto at = message.rfind(end_of_prefix); at != message.npos) {
+      message.remove_prefix(at + end_of_prefix.size());
+    }
+  }
+  return std::string(message.empty() ? error.what() : message);
+}
+
+}  // namespace torch_ort

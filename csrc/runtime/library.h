@@ -1,0 +1,31 @@
+// The ONNX Runtime library and its one environment.
+#pragma once
+
+#define ORT_API_MANUAL_INIT
+#include <onnxruntime_cxx_api.h>
+#undef ORT_API_MANUAL_INIT
+
+#include <string>
+
+namespace torch_ort {
+
+// Names the library to load on first need.
+void set_library_path(std::string path);
+
+// Loads the library without starting it, and returns its version.
+std::string runtime_version();
+
+// Starts the runtime on first need, with one thread pool as large as PyTorch's.
+Ort::Env& environment();
+
+// The size of that pool.
+int thread_count();
+
+// Whether this process is a fork of one that had started the runtime, and so has lost its threads.
+bool is_bad_fork();
+void check_not_forked();
+
+// ORT's message, less the source location and C++ signature that it starts with.
+std::string plain_message(const std::exception& error);
+
+}  // namespace torch_ort

@@ -1,0 +1,229 @@
+#include "runtime/memory.h"
+
+#include <c10/util/Exception.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+
+#include "runtime/arena.h"
+
+namespace torch_ort {
+namespace {
+
+class HostMemory final : public Memory {
+ public:
+  const OrtMemoryInfo* info() const override {
+    static auto* info = new Ort::MemoryInfo(Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault));
+    return *info;
+  }
+
+  void empty_cache() override {
+    std::lock_guard lock(mutex_);
+    arena_.trim();
+  }
+
+  size_t reserved() override {
+    std::lock_guard lock(mutex_);
+    return arena_.reserved();
+  }
+
+  // ORT frees without a size, so a header before the data says where the allocation starts and ends.
+  void* acquire(size_t size) override {
+    if (size > host_capacity()) return nullptr;
+    size = (size + 3 * kAlignment - 1) / kAlignment * kAlignment;
+    void* start = nullptr;
+    if (size >= kSmallestInArena) {
+      std::lock_guard lock(mutex_);
+      start = arena_.allocate(size);
+    }
+    if (!start) start = std::malloc(size);
+    if (!start) return nullptr;
+    auto data = (reinterpret_cast<size_t>(start) + sizeof(Header) + kAlignment - 1) / kAlignment * kAlignment;
+    reinterpret_cast<Header*>(data)[-1] = {start, size};
+    return reinterpret_cast<void*>(data);
+  }
+
+  void release(void* data, size_t) override {
+    Header header = static_cast<Header*>(data)[-1];
+    if (!arena_.owns(header.start)) return std::free(header.start);
+    std::lock_guard lock(mutex_);
+    arena_.free(header.start, header.size);
+  }
+
+ private:
+  struct Header {
+    void* start;
+    size_t size;
+  };
+  static constexpr size_t kAlignment = 64;
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr size_t kSmallestInArena = SIZE_MAX;
+#else
+  static constexpr size_t kSmallestInArena = 16 << 10;
+#endif
+
+  std::mutex mutex_;
+  Arena arena_{2 * host_capacity()};
+};
+
+// Handles cannot be split, so freed ones wait for a request of their own size class.
+class ProviderMemory final : public Memory {
+ public:
+  explicit ProviderMemory(OrtAllocator* allocator) : allocator_(allocator) {}
+
+  const OrtMemoryInfo* info() const override { return allocator_->Info(allocator_); }
+
+  void empty_cache() override {
+    std::lock_guard lock(mutex_);
+    shrink_cache_to(0);
+  }
+
+  size_t reserved() override {
+    std::lock_guard lock(mutex_);
+    return used_ + cached_;
+  }
+
+ private:
+  static size_t size_class(size_t size) {
+    size_t step = std::max<size_t>(std::bit_floor(size) / 8, 64);
+    return (std::max<size_t>(size, 1) + step - 1) / step * step;
+  }
+
+  void* acquire(size_t size) override {
+    size = size_class(size);
+    std::lock_guard lock(mutex_);
+    void* data = nullptr;
+    if (auto found = cache_.find(size); found != cache_.end()) {
+      data = found->second;
+      cache_.erase(found);
+      cached_ -= size;
+    } else {
+      shrink_cache_to(peak_);
+      if (!(data = ask_provider(size))) {
+        shrink_cache_to(0);
+        if (!(data = ask_provider(size))) return nullptr;
+      }
+    }
+    peak_ = std::max(peak_, used_ += size);
+    return data;
+  }
+
+  void release(void* data, size_t size) override {
+    size = size_class(size);
+    std::lock_guard lock(mutex_);
+    cache_.emplace(size, data);
+    used_ -= size;
+    cached_ += size;
+  }
+
+  void* ask_provider(size_t size) {
+    try {
+      return allocator_->Alloc(allocator_, size);
+    } catch (...) {  // Some providers throw through the C API.
+      return nullptr;
+    }
+  }
+
+  void shrink_cache_to(size_t limit) {
+    while (cached_ > limit) {
+      auto largest = std::prev(cache_.end());
+      allocator_->Free(allocator_, largest->second);
+      cached_ -= largest->first;
+      cache_.erase(largest);
+    }
+  }
+
+  OrtAllocator* allocator_;
+  std::mutex mutex_;
+  std::multimap<size_t, void*> cache_;
+  size_t used_ = 0, cached_ = 0, peak_ = 0;
+};
+
+HostMemory& host_memory() {
+  static auto* memory = new HostMemory;
+  return *memory;
+}
+
+Ort::Value as_bytes(const Block& block, size_t size) {
+  auto count = static_cast<int64_t>(size);
+  return Ort::Value::CreateTensor(block.memory().info(), block.data(), size, &count, 1,
+                                  ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8);
+}
+
+}  // namespace
+
+Block::~Block() {
+  // In a forked child, a thread that is gone may hold the allocator's lock.
+  if (memory_ && !owner_ && !is_bad_fork()) memory_->release(data_, size_);
+}
+
+void Block::swap(Block& other) noexcept {
+  std::swap(memory_, other.memory_);
+  std::swap(data_, other.data_);
+  std::swap(size_, other.size_);
+  std::swap(owner_, other.owner_);
+}
+
+Memory& Memory::host() { return host_memory(); }
+
+Memory& Memory::of(OrtAllocator* allocator) {
+  static auto* memories = new std::map<OrtAllocator*, ProviderMemory>;
+  return memories->try_emplace(allocator, allocator).first->second;
+}
+
+Block Memory::allocate(size_t size) {
+  void* data = acquire(size);
+  TORCH_CHECK_WITH(OutOfMemoryError, data, "ort is out of memory: cannot allocate ", size, " bytes.");
+  return Block(*this, data, size);
+}
+
+void copy_bytes(const Block& destination, const Block& source, size_t size) {
+  Memory &to = destination.memory(), &from = source.memory();
+  if (size == 0) return;
+  if (to.is_host() && from.is_host()) {
+    std::memmove(destination.data(), source.data(), size);
+  } else if (&to != &from && !to.is_host() && !from.is_host()) {
+    copy_bytes(destination, copy_to(Memory::host(), source, size), size);
+  } else {
+    Ort::Value input = as_bytes(source, size), output = as_bytes(destination, size);
+    const OrtValue* inputs[] = {input};
+    OrtValue* outputs[] = {output};
+    Ort::ThrowOnError(Ort::GetApi().CopyTensors(environment(), inputs, outputs, nullptr, 1));
+  }
+}
+
+Block copy_to(Memory& memory, const Block& source, size_t size) {
+  Block copy = memory.allocate(size);
+  copy_bytes(copy, source, size);
+  return copy;
+}
+
+size_t host_capacity() {
+  static const size_t capacity = [] {
+    struct sysinfo system {};
+    sysinfo(&system);
+    return (system.totalram + system.totalswap) * system.mem_unit;
+  }();
+  return capacity;
+}
+
+OrtAllocator* host_allocator_for_sessions() {
+  static OrtAllocator allocator = [] {
+    OrtAllocator made{};
+    made.version = ORT_API_VERSION;
+    made.Alloc = made.Reserve = [](OrtAllocator*, size_t size) { return host_memory().acquire(size); };
+    made.Free = [](OrtAllocator*, void* data) {
+      if (data) host_memory().release(data, 0);
+    };
+    made.Info = [](const OrtAllocator*) { return host_memory().info(); };
+    return made;
+  }();
+  return &allocator;
+}
+
+}  // namespace torch_ort

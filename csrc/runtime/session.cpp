@@ -1,0 +1,78 @@
+#include "runtime/session.h"
+
+namespace torch_ort {
+namespace {
+
+std::vector<const OrtCustomOp*>& kernels() {
+  static std::vector<const OrtCustomOp*> all;
+  return all;
+}
+
+OrtCustomOpDomain* kernel_domain() {
+  static auto* domain = [] {
+    auto* made = new Ort::CustomOpDomain("torch_ort");
+    for (const OrtCustomOp* kernel : kernels()) made->Add(kernel);
+    return made;
+  }();
+  return *domain;
+}
+
+}  // namespace
+
+Session::Session(const Provider& provider, std::string_view model, Settings settings)
+    : settings_(std::move(settings)) {
+  Ort::Env& env = environment();
+  Ort::SessionOptions options;
+  // A memory pattern is kept for every shape ever seen, and offsets pointers that may be handles.
+  options.DisablePerSessionThreads().DisableMemPattern().DisableCpuMemArena();
+  options.SetGraphOptimizationLevel(settings_.optimize ? ORT_ENABLE_ALL : ORT_DISABLE_ALL);
+  options.SetDeterministicCompute(settings_.deterministic);
+  options.AddConfigEntry("session.use_env_allocators", "1");
+  options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
+  if (provider.is_cpu()) options.Add(kernel_domain());
+  provider.append_to(options);
+  if (!settings_.constants.empty()) options.AddExternalInitializers(settings_.constant_names, settings_.constants);
+  session_ = Ort::Session(env, model.data(), model.size(), options);
+  if (settings_.counted) count_nodes(provider);
+}
+
+void Session::count_nodes(const Provider& provider) {
+  ++stats().sessions_created;
+  for (const auto& part : session_.GetEpGraphAssignmentInfo()) {
+    bool left = !provider.is_cpu() && part.GetEpName() == kCpuProvider;
+    for (const auto& node : part.GetNodes()) {
+      ++(left ? cpu_nodes_ : provider_nodes_)[node.GetOperatorType()];
+      ++(left ? stats().cpu_nodes : stats().provider_nodes)[node.GetOperatorType()];
+    }
+  }
+}
+
+void Session::count_as_left_to_cpu() {
+  for (const auto& [op, count] : provider_nodes_) {
+    stats().provider_nodes[op] -= count;
+    stats().cpu_nodes[op] += count;
+  }
+  std::swap(provider_nodes_, cpu_nodes_);
+}
+
+void Session::run(std::span<const char* const> input_names, const OrtValue* const* inputs,
+                  std::span<const char* const> output_names, OrtValue** outputs) {
+  stats().runs += settings_.counted;
+  Ort::ThrowOnError(Ort::GetApi().Run(session_, nullptr, input_names.data(), inputs, input_names.size(),
+                                      output_names.data(), output_names.size(), outputs));
+}
+
+void add_kernel(const OrtCustomOp* kernel) { kernels().push_back(kernel); }
+
+bool cpu_has_kernels(std::string_view model) {
+  try {
+    Session(*cpu_provider(), model, {.counted = false});
+    return true;
+  } catch (const Ort::Exception& error) {
+    bool wrong_type = std::string_view(error.what()).find("Type Error") != std::string_view::npos;
+    if (error.GetOrtErrorCode() == ORT_NOT_IMPLEMENTED || wrong_type) return false;
+    throw;
+  }
+}
+
+}  // namespace torch_ort

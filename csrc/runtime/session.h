@@ -1,0 +1,55 @@
+// One ONNX model, ready to run on a provider.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/provider.h"
+#include "runtime/stats.h"
+
+namespace torch_ort {
+
+class Session {
+ public:
+  struct Settings {
+    // Whether ORT may rewrite the graph. That pays with constant weights, and otherwise only costs time.
+    bool optimize = false;
+    bool counted = true;
+    bool deterministic = false;
+    // The data of the model's external initializers, which must outlive the session.
+    std::vector<std::string> constant_names;
+    std::vector<Ort::Value> constants;
+    // Lets sessions with the same constants share their packed forms.
+    std::shared_ptr<Ort::PrepackedWeightsContainer> packed;
+  };
+
+  Session(const Provider& provider, std::string_view model, Settings settings);
+
+  // An output that is null is allocated by ORT, on the host.
+  void run(std::span<const char* const> input_names, const OrtValue* const* inputs,
+           std::span<const char* const> output_names, OrtValue** outputs);
+
+  // The ONNX nodes that the provider took, and those that it left to ORT's CPU provider.
+  const Counts& provider_nodes() const { return provider_nodes_; }
+  const Counts& cpu_nodes() const { return cpu_nodes_; }
+
+  // Counts the nodes of a session on the CPU provider as left to it by another provider.
+  void count_as_left_to_cpu();
+
+ private:
+  void count_nodes(const Provider& provider);
+
+  Settings settings_;
+  Ort::Session session_{nullptr};
+  Counts provider_nodes_, cpu_nodes_;
+};
+
+// Adds kernels to every later session on the CPU provider.
+void add_kernel(const OrtCustomOp* kernel);
+
+// Whether ORT's CPU provider has a kernel for each node of `model`.
+bool cpu_has_kernels(std::string_view model);
+
+}  // namespace torch_ort

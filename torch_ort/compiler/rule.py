@@ -1,0 +1,52 @@
+"""What must be known of an op at its call: its checks, its results, and whether it can be lowered."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ..graph.shapes import dense_strides
+from ..graph.symbols import Code
+from ..lower import Graph, Unsupported
+from ..lower.call import Call, Description, symbols_of
+from ..lower.registry import LOWERINGS
+from .legalize import legalize
+
+
+@dataclass
+class Rule:
+    """Read by csrc/python/compiler.cpp. Sizes and strides are registers of `code`."""
+
+    code: Code
+    falls_back: bool = False
+    results: list[tuple[torch.dtype, list[int], list[int]] | None] = field(default_factory=list)
+    written: list[int] = field(default_factory=list)
+    """The operands that the op overwrites."""
+    can_fail: bool = False
+    is_random: bool = False
+
+
+def parameter_kinds(lowering: int) -> list[str]:
+    return [kind for _, kind in LOWERINGS[lowering].parameters]
+
+
+def compile_rule(description: tuple[Any, ...], words: Sequence[int]) -> Rule:
+    """Lowers one call to see what it does. The errors of its checks pass to the caller."""
+    g = Graph(own_kernels=False)
+    call = Call(g, Description(*description), symbols_of(g, words))
+    try:
+        outs = call.lower([g.value(view.dtype, view.shape) for view in call.views])
+        values = [out.value for out in outs if out] + [*g.writes.values()] + [c.failed for c in g.checks]
+        legalize(g, g.nodes_for(values))
+    except Unsupported:
+        return Rule(g.symbols.compile([]), falls_back=True)
+    strides = [out and dense_strides(out.value.shape, out.order or range(out.value.rank)) for out in outs]
+    code = g.symbols.compile([])
+    results = [
+        out and (out.value.dtype, code.registers(out.value.shape), code.registers(s or ()))
+        for out, s in zip(outs, strides, strict=True)
+    ]
+    return Rule(code, False, results, list(g.writes), bool(g.checks), call.is_random)

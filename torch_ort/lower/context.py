@@ -1,0 +1,133 @@
+"""What a lowering is given to work with, and what it may hand back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from ..graph import Builder, Int, Node, Number, Value, smax
+from ..graph.shapes import Shape
+from ..graph.symbols import Symbols
+from .views import View
+
+KERNEL_DOMAIN = "torch_ort"
+
+
+class Unsupported(Exception):
+    """Raised by a lowering to hand this call to the counted CPU fallback."""
+
+
+def require(condition: Number, message: str, error: type[Exception] = RuntimeError) -> None:
+    """Checks shapes, dtypes or arguments. It raises at the call, for whichever sizes the op is called with."""
+    if not condition:
+        raise error(message)
+
+
+@dataclass
+class Out:
+    """A result of an op with `meta=False` whose dtype or layout is not the default."""
+
+    value: Value
+    dtype: torch.dtype | None = None
+    """By default the value's, with float32 narrowed again if the operands were widened."""
+    order: Sequence[int] | None = None
+    """Its dims in memory, outermost first. By default contiguous."""
+
+
+class Result(NamedTuple):
+    """What PyTorch's shape rule says of a result."""
+
+    dtype: torch.dtype
+    shape: Shape
+
+
+class Check(NamedTuple):
+    failed: Value
+    error: type[Exception]
+    message: str
+
+
+class Graph(Builder):
+    """The graph that ops are lowered into."""
+
+    symbolic = True
+
+    def __init__(self, own_kernels: bool) -> None:
+        super().__init__()
+        self.symbols = Symbols()
+        self.own_kernels = own_kernels
+        """Whether the graph runs on the CPU provider, which has the kernels of csrc/kernels."""
+        self.checks: list[Check] = []
+        self.weights: list[Value] = []
+        # The op that is being lowered:
+        self.op_name = ""
+        self.results: list[Result | None] = []
+        """The dtype and shape of each result, if the op has `meta=True`."""
+        self.dtype = torch.float32
+        """The dtype of the first operand, or the promoted one, before 16-bit floats were widened."""
+        self.views: dict[Value, tuple[int, View]] = {}
+        self.writes: dict[int, Value] = {}
+        self.key_source: Callable[[], Int] = int
+
+    def alias(self, value: Value) -> Value:
+        """A new name for `value`."""
+        alias = self.value(value.dtype, value.shape)
+        alias.node = Node("Identity", [value], {}, outputs=[alias])
+        self.nodes.append(alias.node)
+        return alias
+
+    def write(self, operand: Value, value: Value) -> None:
+        """Overwrites the tensor that the op was given as `operand`. `value` is cast and broadcast to fit."""
+        self.writes[self.views[operand][0]] = value
+
+    def dtype_of(self, operand: Value) -> torch.dtype:
+        """The dtype of the tensor that the op was given as `operand`, before promotion and widening."""
+        return self.views[operand][1].dtype if operand in self.views else operand.dtype
+
+    def order_of(self, operand: Value) -> list[int]:
+        """The dims of `operand` in memory, outermost first, for a result that keeps its layout."""
+        return self.views[operand][1].preserved_order() if operand in self.views else list(range(operand.rank))
+
+    def format_of(self, *operands: Value) -> list[int] | None:
+        """The order of dims for channels_last, if any of `operands` has that memory format."""
+        if any(self.views[x][1].is_channels_last() for x in operands if x in self.views):
+            return [0, *range(2, operands[0].rank), 1]
+        return None
+
+    def check(self, ok: Value, message: str, error: type[Exception] = RuntimeError) -> None:
+        """Raises by the next read unless all of `ok` is true. The graph runs on, so it must stay harmless."""
+        failed = ~ok
+        if ok.rank:
+            failed = self.op("Cast", failed, dtype=torch.int32, to=torch.int32).reduce("ReduceMax") > 0
+        self.checks.append(Check(failed, error, f"{self.op_name}: {message}"))
+
+    def checked_index(
+        self, index: Value, size: Int, message: str, error: type[Exception] = IndexError, wrap: bool = False
+    ) -> Value:
+        """`index` as int64 within [0, size), with a check that it was. `wrap` accepts negative indices."""
+        index = index.cast(torch.int64)
+        if wrap:
+            index = self.where(index < 0, index + size, index)
+        safe = self.op("Clip", index, 0, smax(size - 1, 0))
+        self.check(safe.eq(index) & (index < size), message, error)
+        return safe
+
+    def weight(self, *values: Value | None) -> None:
+        """Says that ORT is faster with these as constants, which they become if they stop changing."""
+        self.weights += [value for value in values if value is not None]
+
+    def random_key(self) -> Int:
+        """64 fresh bits for each call of the op, from its generator."""
+        return self.key_source()
+
+    def kernel(
+        self, op: str, inputs: Sequence[Value | None], twins: Sequence[Value], **attrs: object
+    ) -> list[Value]:
+        """Our own kernel `op` where it exists, on float32; elsewhere `twins`, its results in standard ONNX."""
+        floats = [v.dtype for v in (*inputs, *twins) if v is not None and v.is_float]
+        if not self.own_kernels or any(dtype != torch.float32 for dtype in floats):
+            return list(twins)
+        return self.node(op, inputs, [(t.dtype, t.shape) for t in twins], KERNEL_DOMAIN, **attrs)

@@ -1,0 +1,102 @@
+"""The contents of one storage while a sequence of ops is lowered."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..graph import Builder, Int, Value, hint, holds
+from ..graph.shapes import Shape, same
+from . import views
+from .views import View, product
+
+# Each read is tested against each patch, so their number is bounded.
+_MOST_PATCHES_TO_SEARCH = 64
+
+
+class Input(NamedTuple):
+    """Elements of a storage as they are before the graph runs."""
+
+    slot: int
+    offset: Int
+
+
+class Patch(NamedTuple):
+    view: View
+    value: Value
+
+
+class Storage:
+    """A whole value, or the storage's own memory, under the partial writes made since."""
+
+    def __init__(self, g: Builder, slot: int, addressable: bool, inputs: dict[Value, Input]) -> None:
+        self.g, self.slot, self._addressable, self._inputs = g, slot, addressable, inputs
+        self.whole: Value | None = None
+        self.patches: list[Patch] = []
+        self._spans: list[Value] = []
+
+    def read(self, view: View) -> Value:
+        for patch in reversed(self.patches):
+            if view.same_as(patch.view):
+                return patch.value
+            if len(self.patches) > _MOST_PATCHES_TO_SEARCH or not view.apart_from(patch.view):
+                self.fold()
+                break
+        return views.read(self.g, view, lambda offset, shape: self._span(view, offset, shape))
+
+    def write(self, view: View, value: Value) -> None:
+        if view.numel == 0:
+            return
+        if view.numel == view.capacity and (order := view.dense_order) is not None:
+            self.whole, self.patches = value.permute(order), []
+            return
+        if self.patches and view.same_as(self.patches[-1].view):
+            self.patches.pop()
+        self.patches.append(Patch(view, value))
+
+    def fold(self) -> None:
+        """Makes the patches part of the whole value."""
+        patches, self.patches = self.patches, []
+        if not patches:
+            return
+        view = patches[0].view
+        ordered = sorted(patches, key=lambda patch: hint(patch.view.offset))
+        if all(p.view.dense_order is not None for p in ordered) and all(
+            holds(a.view.end <= b.view.offset) for a, b in zip(ordered, ordered[1:], strict=False)
+        ):
+            self.whole = self._join(ordered)
+            return
+        flat = self._span(view, 0, (view.capacity,))
+        for view, value in patches:
+            flat = self.g.op("ScatterElements", flat, view.positions(self.g).flatten(), value.flatten())
+        self.whole = flat
+
+    def _join(self, patches: list[Patch]) -> Value:
+        """The storage under consecutive patches that lie apart, in order."""
+        parts = []
+        position: Int = 0
+        for view, value in patches:
+            if view.offset != position:
+                parts.append(self._span(view, position, (view.offset - position,)))
+            parts.append(value.permute(view.dense_order or []).flatten())
+            position = view.offset + view.numel
+        if position != view.capacity:
+            parts.append(self._span(view, position, (view.capacity - position,)))
+        return self.g.concat(parts, 0)
+
+    def _span(self, view: View, offset: Int, shape: Shape) -> Value:
+        whole = self.whole
+        if whole is None and self._addressable:
+            return self._input(view, offset, shape)
+        if product(shape) == view.capacity:
+            return self._input(view, 0, shape) if whole is None else whole.reshape(shape)
+        flat = self._input(view, 0, (view.capacity,)) if whole is None else whole.flatten()
+        bounds = self.g.ints([offset]), self.g.ints([offset + product(shape)])
+        return self.g.op("Slice", flat, *bounds, shape=[product(shape)]).reshape(shape)
+
+    def _input(self, view: View, offset: Int, shape: Shape) -> Value:
+        for value in self._spans[-8:]:
+            if value.dtype == view.dtype and same((self._inputs[value].offset, *value.shape), (offset, *shape)):
+                return value
+        self._spans.append(value := self.g.value(view.dtype, shape))
+        self._inputs[value] = Input(self.slot, offset)
+        return value
