@@ -2,7 +2,6 @@
 
 import os
 import runpy
-import shutil
 from pathlib import Path
 
 import torch
@@ -17,8 +16,6 @@ LINK_FLAGS = []
 if os.environ.get("TORCH_ORT_SANITIZE") == "1":
     LINK_FLAGS = ["-fsanitize=address,undefined"]
     FLAGS += [*LINK_FLAGS, "-O1", "-g1", "-fno-omit-frame-pointer", "-fno-sanitize=vptr"]
-if shutil.which("ccache") and "CXX" not in os.environ:
-    os.environ["CXX"] = "ccache c++"
 
 
 def files(folder: str, *patterns: str) -> list[str]:

@@ -53,4 +53,10 @@ void define(Definition definition);
 
 std::string name_of(const c10::OperatorHandle& op);
 
+// The argument's type, with `?` taken off.
+inline c10::TypeKind real_kind(const c10::Argument& argument) {
+  auto optional = argument.real_type()->cast<c10::OptionalType>();
+  return (optional ? optional->getElementType() : argument.real_type())->kind();
+}
+
 }  // namespace torch_ort

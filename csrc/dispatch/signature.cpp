@@ -20,12 +20,6 @@ bool is_number(const IValue& x) { return x.isInt() || x.isDouble() || x.isBool()
 
 bool is_host_number(const at::Tensor& tensor) { return tensor.is_cpu() && tensor.dim() == 0; }
 
-// The argument's type, with `?` taken off.
-c10::TypeKind real_kind(const c10::Argument& argument) {
-  auto optional = argument.real_type()->cast<c10::OptionalType>();
-  return (optional ? optional->getElementType() : argument.real_type())->kind();
-}
-
 // The walk that fills an Arguments and builds the key of its signature.
 struct Walk {
   Arguments& call;

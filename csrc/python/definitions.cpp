@@ -29,15 +29,42 @@ void register_lowering(const std::string& name, const std::string& overload, int
   define({op, lowering, elementwise, shapes, flags_for(op, fits), flags_for(op, host)});
 }
 
+// A boxed call carries dtypes, layouts and memory formats as integers.
+py::object to_python(const c10::IValue& value, const c10::Argument& argument) {
+  switch (value.isInt() ? real_kind(argument) : c10::TypeKind::AnyType) {
+    case c10::TypeKind::ScalarTypeType:
+      return py::cast(value.toScalarType());
+    case c10::TypeKind::MemoryFormatType:
+      return py::cast(value.toMemoryFormat());
+    case c10::TypeKind::LayoutType:
+      return py::module_::import("torch").attr(value.toLayout() == c10::kStrided ? "strided" : "sparse_coo");
+    default:
+      return torch::jit::toPyObject(value);
+  }
+}
+
 void register_composite(const std::string& name, const std::string& overload, py::object function) {
   Definition definition{find_op(name, overload)};
   definition.composite = [op = definition.op, held = hold(std::move(function))](torch::jit::Stack& stack) {
     py::gil_scoped_acquire gil;
-    auto [args, kwargs] = torch::jit::parseIValuesToPyArgsKwargs(op, stack);
+    const c10::FunctionSchema& schema = op.schema();
+    py::list args;
+    py::dict kwargs;
+    for (size_t i = 0; i < stack.size(); ++i) {
+      const c10::Argument& argument = schema.arguments()[i];
+      if (argument.kwarg_only()) {
+        kwargs[argument.name().c_str()] = to_python(stack[i], argument);
+      } else {
+        args.append(to_python(stack[i], argument));
+      }
+    }
     py::object result = (*held)(*args, **kwargs);
     if (result.ptr() == Py_NotImplemented) return false;
     stack.clear();
-    torch::jit::pushPyOutToStack(op, &stack, result, "a composite of torch_ort");
+    for (size_t i = 0, count = schema.returns().size(); i < count; ++i) {
+      py::object item = count == 1 ? result : result[py::int_(i)];
+      stack.push_back(item.is_none() ? at::Tensor() : torch::jit::toIValue(item, schema.returns()[i].type()));
+    }
     return true;
   };
   define(std::move(definition));

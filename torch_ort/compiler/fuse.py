@@ -22,7 +22,7 @@ PLAIN = frozenset({"Add", "Sub", "Mul", "Div", "Relu"})
 def _is_fusible(node: Node) -> bool:
     if node.op not in _OPCODES or node.domain or len(node.inputs) != len(node.operands):
         return False
-    if node.op in ("Max", "Min") and len(node.inputs) != 2:
+    if len(node.inputs) != {"Max": 2, "Min": 2, "Clip": 3}.get(node.op, len(node.inputs)):
         return False
     return all(v.dtype in _DTYPES for v in (*node.operands, *node.outputs))
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .shapes import Shape, broadcast, same, wrap_dim
-from .symbols import Int, Number, Sym, known
+from .symbols import Int, Number, Sym, hint, known
 
 if TYPE_CHECKING:
     from .builder import Builder, Node
@@ -67,6 +67,11 @@ class Value:
     def is_float(self) -> bool:
         return self.dtype.is_floating_point
 
+    def fix(self) -> None:
+        """Replaces its symbols by their present values."""
+        self._shape = tuple(map(hint, self.shape))
+        self.numbers = self.numbers and tuple(map(hint, self.numbers))
+
     def made_by(self, op: str) -> Node | None:
         """The node that computes this value, if it is an `op`."""
         return self.node if self.node is not None and self.node.op == op else None
@@ -122,7 +127,7 @@ class Value:
             return self
         # The host converts its own numbers, unless that would skip a rounding to this value's dtype.
         if self.numbers is not None and self.dtype in (torch.int64, torch.float64) and self.g.symbolic:
-            if self.is_float or not any(isinstance(getattr(n, "hint", n), float) for n in self.numbers):
+            if self.is_float or not any(isinstance(hint(n), float) for n in self.numbers):
                 return self.g.numbers(self.numbers, dtype, self.shape)
         return self.g.op("Cast", self, dtype=dtype, to=dtype)
 

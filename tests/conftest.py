@@ -1,0 +1,43 @@
+import contextlib
+import os
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import pytest
+import torch
+
+import torch_ort
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["deferred", "immediate"])
+def mode(request):
+    with torch_ort.immediate() if request.param == "immediate" else contextlib.nullcontext():
+        yield request.param
+
+
+@pytest.fixture
+def test_provider():
+    """A device on the test provider, which has memory of its own."""
+    torch_ort.register_provider_library("TestExecutionProvider", torch_ort.testing.provider_library_path())
+    torch_ort.set_device(1, "TestExecutionProvider", {"quiet": "1"})
+    return torch_ort.device(1)
+
+
+@pytest.fixture
+def openvino():
+    import onnxruntime_ep_openvino
+
+    torch_ort.register_provider_library("OpenVINOExecutionProvider", onnxruntime_ep_openvino.get_library_path())
+    torch_ort.set_device(2, "OpenVINOExecutionProvider")
+    return torch_ort.device(2)
+
+
+@pytest.fixture(params=["cpu_provider", "test_provider"])
+def device(request):
+    """A device in host memory, then one in a provider's own."""
+    return torch_ort.device() if request.param == "cpu_provider" else request.getfixturevalue("test_provider")
