@@ -10,7 +10,9 @@ PACKAGE = "onnxruntime-cpp ==1.24.2 hc421db2_0_cpu"
 SHA256 = "b7bfb985994f2fd5efec3e513e07f4ee54b5b452db93f9e3c377fbffc4a1561c"
 VARIABLE = "ONNXRUNTIME_INCLUDE_DIR"
 MAIN_HEADER = "onnxruntime_c_api.h"
-ADVICE = f"Set {VARIABLE} to a folder that holds {MAIN_HEADER} and its neighbours, from release 1.24 or later."
+ADVICE = (
+    f"Set {VARIABLE} to a folder that holds {MAIN_HEADER} and its neighbours, from release 1.24 or later."
+)
 
 
 def include_directory() -> Path:
@@ -25,7 +27,9 @@ def include_directory() -> Path:
         try:
             asyncio.run(_download(cache))
         except Exception as error:
-            raise SystemExit(f"error: cannot download ONNX Runtime's headers ({error!r}). {ADVICE}") from error
+            raise SystemExit(
+                f"error: cannot download ONNX Runtime's headers ({error!r}). {ADVICE}"
+            ) from error
     return cache
 
 

@@ -32,7 +32,9 @@ def test_provider():
 def openvino():
     import onnxruntime_ep_openvino
 
-    torch_ort.register_provider_library("OpenVINOExecutionProvider", onnxruntime_ep_openvino.get_library_path())
+    torch_ort.register_provider_library(
+        "OpenVINOExecutionProvider", onnxruntime_ep_openvino.get_library_path()
+    )
     torch_ort.set_device(2, "OpenVINOExecutionProvider")
     return torch_ort.device(2)
 

@@ -14,7 +14,9 @@ def _check_torch() -> None:
     try:
         built_with = importlib.import_module("._built_with", __package__).TORCH
     except ModuleNotFoundError:
-        raise ImportError("torch_ort's extension has not been built: run `pip install .` or `make run`.") from None
+        raise ImportError(
+            "torch_ort's extension has not been built: run `pip install .` or `make run`."
+        ) from None
     if torch.__version__.split(".")[:2] != built_with.split("."):
         raise ImportError(
             f"torch_ort was built for torch {built_with}, but torch {torch.__version__} is installed. "

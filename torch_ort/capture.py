@@ -66,7 +66,11 @@ def _observe(
     ops = [description[1] for description, _, _ in recording[0]]
     for graphs, inputs in _watchers:
         kept = contents if inputs else None
-        graphs.append(CapturedGraph(flush, reason, ops, built, frozen, Counter(nodes[0]), Counter(nodes[1]), recording, kept))
+        graphs.append(
+            CapturedGraph(
+                flush, reason, ops, built, frozen, Counter(nodes[0]), Counter(nodes[1]), recording, kept
+            )
+        )
 
 
 def _rewatch() -> None:

@@ -11,7 +11,9 @@ from . import _C
 def ort_to_dlpack(tensor: torch.Tensor) -> Any:
     """A capsule over the tensor's memory, labelled as the CPU's if it is. Ops on that memory then run at once."""
     if not isinstance(tensor, torch.Tensor) or tensor.device.type != "ort":
-        raise TypeError(f"ort_to_dlpack needs a tensor on an ort device, not {getattr(tensor, 'device', tensor)!r}")
+        raise TypeError(
+            f"ort_to_dlpack needs a tensor on an ort device, not {getattr(tensor, 'device', tensor)!r}"
+        )
     if tensor.is_conj() or tensor.is_neg():
         raise BufferError("Cannot export a tensor with its conjugate or negative bit set: resolve it first.")
     return dlpack.to_dlpack(_C.share(tensor.detach()))

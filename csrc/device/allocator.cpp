@@ -96,7 +96,9 @@ class PinnedAllocator final : public c10::Allocator {
     return {data, data, release, c10::kCPU};
   }
   c10::DeleterFnPtr raw_deleter() const override { return release; }
-  void copy_data(void* to, const void* from, size_t nbytes) const override { default_copy_data(to, from, nbytes); }
+  void copy_data(void* to, const void* from, size_t nbytes) const override {
+    default_copy_data(to, from, nbytes);
+  }
 
  private:
   static void release(void* data) {
@@ -122,8 +124,8 @@ void note_allocated(c10::DeviceIndex device, size_t nbytes) {
   size_t limit = limit_of(usage), used = usage.bytes.current;
   if (nbytes > limit || used > limit - nbytes) {
     ++usage.refusals;
-    TORCH_CHECK_WITH(OutOfMemoryError, false, "ort:", int{device}, " is out of memory: tried to allocate ", nbytes,
-                     " bytes, with ", used, " of ", limit, " allowed bytes in use.");
+    TORCH_CHECK_WITH(OutOfMemoryError, false, "ort:", int{device}, " is out of memory: tried to allocate ",
+                     nbytes, " bytes, with ", used, " of ", limit, " allowed bytes in use.");
   }
   usage.allocations.increase(1);
   usage.bytes.increase(nbytes);
@@ -138,7 +140,8 @@ void note_freed(c10::DeviceIndex device, size_t nbytes) {
 
 void set_memory_fraction(c10::DeviceIndex device, double fraction) {
   check_bound(device);
-  TORCH_CHECK_VALUE(fraction >= 0 && fraction <= 1, "Invalid fraction value: ", fraction, ". Allowed range: 0~1");
+  TORCH_CHECK_VALUE(fraction >= 0 && fraction <= 1, "Invalid fraction value: ", fraction,
+                    ". Allowed range: 0~1");
   std::lock_guard guard(mutex);
   usages[device].fraction = fraction;
 }

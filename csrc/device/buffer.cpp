@@ -74,7 +74,8 @@ void adopt(c10::StorageImpl& storage) {
     buffer->provider = original->provider;
   }
   if (address) {
-    buffer->block = Block(*memory, address, storage.nbytes(), std::make_shared<c10::DataPtr>(std::move(pointer)));
+    buffer->block =
+        Block(*memory, address, storage.nbytes(), std::make_shared<c10::DataPtr>(std::move(pointer)));
     buffer->pinned = buffer->shared = true;
   }
   storage.set_data_ptr_noswap(data_pointer(std::move(buffer), address));
@@ -87,7 +88,8 @@ uint64_t next_version() {
   return last.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
-Buffer::Buffer(c10::DeviceIndex device, size_t nbytes) : device(device), nbytes(nbytes), version(next_version()) {}
+Buffer::Buffer(c10::DeviceIndex device, size_t nbytes)
+    : device(device), nbytes(nbytes), version(next_version()) {}
 
 Buffer::~Buffer() { forget_address(*this); }
 
@@ -137,8 +139,9 @@ Buffer& buffer_of(const c10::Storage& storage) {
 }
 
 c10::Storage make_storage(c10::DeviceIndex device, size_t nbytes) {
-  c10::Storage storage(c10::Storage::use_byte_size_t(), nbytes, data_pointer(make_buffer(device, nbytes), kNoAddress),
-                       &device_allocator(), /*resizable=*/true);
+  c10::Storage storage(c10::Storage::use_byte_size_t(), nbytes,
+                       data_pointer(make_buffer(device, nbytes), kNoAddress), &device_allocator(),
+                       /*resizable=*/true);
   storage.unsafeGetStorageImpl()->set_materializer(expose);
   return storage;
 }

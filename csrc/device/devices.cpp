@@ -18,18 +18,21 @@ std::atomic<unsigned> bound{1};
 }  // namespace
 
 void check_index(int64_t device) {
-  TORCH_CHECK(device >= 0 && device < kMaxDevices, "ort:", device, " does not exist: device indices are 0 to ",
-              kMaxDevices - 1, ", each bound with torch_ort.set_device(index, name).");
+  TORCH_CHECK(device >= 0 && device < kMaxDevices, "ort:", device,
+              " does not exist: device indices are 0 to ", kMaxDevices - 1,
+              ", each bound with torch_ort.set_device(index, name).");
 }
 
-bool is_bound(c10::DeviceIndex device) { return device >= 0 && device < kMaxDevices && (bound >> device & 1); }
+bool is_bound(c10::DeviceIndex device) {
+  return device >= 0 && device < kMaxDevices && (bound >> device & 1);
+}
 
 void check_bound(c10::DeviceIndex device) {
   if (is_bound(device)) return;
   check_index(device);
   Lock lock;
-  TORCH_CHECK(false, "ort:", int{device}, " has no provider. Bind one with torch_ort.set_device(", int{device},
-              ", name); available: ", c10::Join(", ", available_providers()), ".");
+  TORCH_CHECK(false, "ort:", int{device}, " has no provider. Bind one with torch_ort.set_device(",
+              int{device}, ", name); available: ", c10::Join(", ", available_providers()), ".");
 }
 
 const std::shared_ptr<Provider>& provider_of(c10::DeviceIndex device) {

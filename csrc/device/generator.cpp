@@ -37,7 +37,8 @@ class Generator final : public c10::GeneratorImpl {
                 " bytes, but got ", bytes.numel(), ".");
     State state;
     std::memcpy(&state, bytes.data(), sizeof(State));
-    TORCH_CHECK(state.format == State().format, "Unknown format ", state.format, " of an ort generator's state.");
+    TORCH_CHECK(state.format == State().format, "Unknown format ", state.format,
+                " of an ort generator's state.");
     state_ = state;
   }
 

@@ -8,7 +8,8 @@ namespace torch_ort {
 const at::Generator& default_generator(c10::DeviceIndex device);
 at::Generator new_generator(c10::DeviceIndex device);
 
-// The 64 bits from which one op derives its random numbers. Drawn at the call, so deferral cannot change them.
+// The 64 bits from which one op derives its random numbers. Drawn at the call, so deferral cannot change
+// them.
 uint64_t draw_key(const at::Generator& generator);
 
 }  // namespace torch_ort

@@ -1,4 +1,5 @@
-// The current device, streams and events. A device has one queue, so all its streams run in the order of calls.
+// The current device, streams and events. A device has one queue, so all its streams run in the order of
+// calls.
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <array>
@@ -34,7 +35,9 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     uncheckedSetDevice(device);
   }
 
-  void uncheckedSetDevice(c10::Device device) const noexcept override { current_device() = resolve(device.index()); }
+  void uncheckedSetDevice(c10::Device device) const noexcept override {
+    current_device() = resolve(device.index());
+  }
 
   c10::Device exchangeDevice(c10::Device device) const override {
     c10::Device previous = getDevice();
@@ -55,7 +58,9 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return stream_of(device, ++last);
   }
 
-  c10::Stream getStreamFromGlobalPool(c10::Device device, bool) const override { return getNewStream(device, 0); }
+  c10::Stream getStreamFromGlobalPool(c10::Device device, bool) const override {
+    return getNewStream(device, 0);
+  }
 
   c10::Stream exchangeStream(c10::Stream stream) const override {
     c10::Stream previous = getStream(stream.device());
@@ -68,7 +73,9 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     flush(resolve(device), "synchronize");
   }
 
-  void synchronizeStream(const c10::Stream& stream) const override { synchronizeDevice(stream.device_index()); }
+  void synchronizeStream(const c10::Stream& stream) const override {
+    synchronizeDevice(stream.device_index());
+  }
 
   // Nothing runs in the background, so whoever polls must be the one to run it.
   bool queryStream(const c10::Stream& stream) const override {
@@ -82,7 +89,9 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     *static_cast<Event*>(*event) = {stream.device_index(), std::chrono::steady_clock::now()};
   }
 
-  void destroyEvent(void* event, c10::DeviceIndex) const noexcept override { delete static_cast<Event*>(event); }
+  void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
+    delete static_cast<Event*>(event);
+  }
   void block(void*, const c10::Stream&) const override {}
 
   void synchronizeEvent(void* event) const override {

@@ -32,7 +32,8 @@ at::Tensor over(c10::Storage storage, c10::DispatchKey key, at::IntArrayRef size
 }
 
 at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, optional<c10::ScalarType> dtype,
-                         optional<c10::Layout> layout, optional<c10::Device> device, optional<bool> pin_memory) {
+                         optional<c10::Layout> layout, optional<c10::Device> device,
+                         optional<bool> pin_memory) {
   TORCH_CHECK(c10::layout_or_default(layout) == c10::kStrided, "ort supports only strided tensors.");
   TORCH_CHECK(!c10::pinned_memory_or_default(pin_memory), "Only dense CPU tensors can be pinned");
   at::detail::check_size_nonnegative(sizes);
@@ -40,7 +41,8 @@ at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, optiona
 }
 
 at::Tensor empty(at::IntArrayRef sizes, optional<c10::ScalarType> dtype, optional<c10::Layout> layout,
-                 optional<c10::Device> device, optional<bool> pin_memory, optional<c10::MemoryFormat> format) {
+                 optional<c10::Device> device, optional<bool> pin_memory,
+                 optional<c10::MemoryFormat> format) {
   at::detail::check_size_nonnegative(sizes);
   at::detail::computeStorageNbytesContiguous(sizes, 1);  // Throws before the strides can overflow.
   at::Tensor tensor = empty_strided(sizes, c10::contiguous_strides(sizes), dtype, layout, device, pin_memory);
@@ -75,7 +77,9 @@ at::Tensor& set_view(at::Tensor& self, c10::Storage storage, int64_t offset, at:
   return self;
 }
 
-at::Tensor& set_empty(at::Tensor& self) { return set_view(self, make_storage(self.get_device(), 0), 0, {0}, {1}); }
+at::Tensor& set_empty(at::Tensor& self) {
+  return set_view(self, make_storage(self.get_device(), 0), 0, {0}, {1});
+}
 
 }  // namespace
 

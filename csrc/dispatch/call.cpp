@@ -42,7 +42,8 @@ std::shared_ptr<Rule> find_rule(Signature& signature, const TensorTypes& meta_ty
     if (rule->meta_types == meta_types && rule->formulas.evaluate(numbers)) return rule;
   }
   auto rule = std::make_shared<Rule>(compiler().compile_rule(signature, meta_types, numbers));
-  TORCH_INTERNAL_ASSERT(rule->formulas.evaluate(numbers), name_of(signature.definition->op), " fails its own guards");
+  TORCH_INTERNAL_ASSERT(rule->formulas.evaluate(numbers), name_of(signature.definition->op),
+                        " fails its own guards");
   if (signature.rules.size() == kMostRules) signature.rules.pop_back();
   signature.rules.insert(signature.rules.begin(), rule);
   return rule;
@@ -92,7 +93,8 @@ void submit(Arguments& call, std::shared_ptr<Rule> rule, const Results& results)
     watch(tensor, buffer);
     record.buffers.push_back(BufferPtr::unsafe_reclaim_from_nonowning(&buffer));
   }
-  for (size_t i = 0; i < call.tensors.size(); ++i) record.buffers[i]->queued_as = call.tensors[i].scalar_type();
+  for (size_t i = 0; i < call.tensors.size(); ++i)
+    record.buffers[i]->queued_as = call.tensors[i].scalar_type();
   enqueue(call.device, std::move(record));
 }
 
@@ -102,7 +104,8 @@ bool record_call(const Overload& overload, Stack& stack, Results& results) {
   Definition& definition = *overload.definition;
   Arguments call(definition, stack);
   if (!call.signature) return false;
-  if (!std::ranges::all_of(results, [](const auto& out) { return is_onnx_type(out.scalar_type()); })) return false;
+  if (!std::ranges::all_of(results, [](const auto& out) { return is_onnx_type(out.scalar_type()); }))
+    return false;
 
   std::shared_ptr<const Layouts> inferred;
   TensorTypes meta_types;
@@ -127,11 +130,15 @@ bool record_call(const Overload& overload, Stack& stack, Results& results) {
   if (overload.form == Form::Direct) {
     for (size_t i = 0; i < layouts.size(); ++i) {
       const Layout& layout = layouts[i];
-      bool wanted = layout.type && (!rule || (i < rule->results.size() && rule->results[i].dtype != c10::ScalarType::Undefined));
-      results.push_back(wanted ? make_tensor(call.device, layout.sizes, layout.strides, layout.type.dtype) : at::Tensor());
+      bool wanted =
+          layout.type &&
+          (!rule || (i < rule->results.size() && rule->results[i].dtype != c10::ScalarType::Undefined));
+      results.push_back(wanted ? make_tensor(call.device, layout.sizes, layout.strides, layout.type.dtype)
+                               : at::Tensor());
     }
   } else {
-    for (size_t i = 0; i < results.size(); ++i) fit_destination(overload, results[i], layouts[i], call.device, call.tensors);
+    for (size_t i = 0; i < results.size(); ++i)
+      fit_destination(overload, results[i], layouts[i], call.device, call.tensors);
   }
   if (!rule || DryRun::active()) return true;
   for (int operand : rule->written) check_writable(overload, call.tensors[operand]);
@@ -162,7 +169,8 @@ void call(const Overload& overload, const c10::OperatorHandle& op, Stack& stack)
   Results results = destinations(overload, schema, stack);
   Stack arguments = definition_arguments(overload, schema, stack, results);
   bool is_composite = overload.definition->composite != nullptr;
-  if (!(is_composite ? run_composite : record_call)(overload, arguments, results)) return fall_back(op, &stack);
+  if (!(is_composite ? run_composite : record_call)(overload, arguments, results))
+    return fall_back(op, &stack);
   if (is_composite && overload.form == Form::Direct) {
     torch::jit::drop(stack, schema.arguments().size());
     std::ranges::move(arguments, std::back_inserter(stack));

@@ -51,7 +51,8 @@ void read(at::Tensor tensor, const char* reason, const Use& use) {
   Lock lock;
   c10::DeviceIndex device = tensor.get_device();
   bool is_small_part = tensor.nbytes() < tensor.storage().nbytes() / 4;
-  if (is_small_part && fits_in_graph(tensor) && !provider_of(device)->memory().is_host()) tensor = tensor.clone();
+  if (is_small_part && fits_in_graph(tensor) && !provider_of(device)->memory().is_host())
+    tensor = tensor.clone();
   Buffer& buffer = buffer_of(tensor.storage());
   flush(device, reason);
   buffer.check_readable();
@@ -77,7 +78,8 @@ void write(const at::Tensor& destination, const at::Tensor& source) {
   if (block.memory().is_host()) {
     copy_on_host(view_in(block, destination, buffer.nbytes), source);
   } else {
-    Block staged = is_whole ? Memory::host().allocate(buffer.nbytes) : copy_to(Memory::host(), block, buffer.nbytes);
+    Block staged =
+        is_whole ? Memory::host().allocate(buffer.nbytes) : copy_to(Memory::host(), block, buffer.nbytes);
     copy_on_host(view_in(staged, destination, buffer.nbytes), source);
     copy_bytes(block, staged, buffer.nbytes);
   }
@@ -86,7 +88,8 @@ void write(const at::Tensor& destination, const at::Tensor& source) {
 }
 
 at::Tensor& copy_(at::Tensor& destination, const at::Tensor& source, bool) {
-  TORCH_CHECK(!destination._is_zerotensor(), "ZeroTensors are immutable. Please materialize the tensor using `.clone()`.");
+  TORCH_CHECK(!destination._is_zerotensor(),
+              "ZeroTensors are immutable. Please materialize the tensor using `.clone()`.");
   if (source._is_zerotensor()) return destination.zero_();
   if (DryRun::active() || destination.is_same(source) || destination.is_meta()) return destination;
   TORCH_CHECK_NOT_IMPLEMENTED(!source.is_meta(), "Cannot copy out of meta tensor; no data!");
@@ -115,7 +118,8 @@ c10::Scalar item(const at::Tensor& tensor) {
   TORCH_CHECK(tensor.numel() > 0, "_local_scalar_dense: Empty tensor not supported");
   c10::Scalar value;
   at::AutoDispatchBelowADInplaceOrView no_autograd;
-  read(tensor.dim() ? tensor.as_strided({}, {}) : tensor, "item", [&](const at::Tensor& values) { value = values.item(); });
+  read(tensor.dim() ? tensor.as_strided({}, {}) : tensor, "item",
+       [&](const at::Tensor& values) { value = values.item(); });
   return value;
 }
 
@@ -135,8 +139,9 @@ at::Tensor copy_from_and_resize(const at::Tensor& source, const at::Tensor& dest
 }  // namespace
 
 void copy_on_host(const at::Tensor& destination, const at::Tensor& source) {
-  if (destination.is_cpu() && destination.dtype() == source.dtype() && destination.sizes() == source.sizes() &&
-      destination.is_contiguous() && source.is_contiguous() && fits_in_graph(destination) && fits_in_graph(source)) {
+  if (destination.is_cpu() && destination.dtype() == source.dtype() &&
+      destination.sizes() == source.sizes() && destination.is_contiguous() && source.is_contiguous() &&
+      fits_in_graph(destination) && fits_in_graph(source)) {
     std::memmove(destination.mutable_data_ptr(), source.const_data_ptr(), destination.nbytes());
   } else {
     at::AutoDispatchBelowADInplaceOrView no_autograd;
@@ -149,7 +154,8 @@ at::Tensor share(const at::Tensor& tensor) {
   Buffer& buffer = buffer_of(tensor.storage());
   auto* start = static_cast<char*>(tensor.storage().mutable_data());  // Runs the queue and pins the address.
   bool is_host = !start || buffer.block.memory().is_host();
-  TORCH_CHECK_WITH(BufferError, is_host || tensor.storage_offset() == 0, "A view with a storage offset cannot be ",
+  TORCH_CHECK_WITH(BufferError, is_host || tensor.storage_offset() == 0,
+                   "A view with a storage offset cannot be ",
                    "exported from a provider's own memory, whose pointers cannot be offset. Export a clone.");
   buffer.shared = true;
   if (!is_host) return tensor;
@@ -163,8 +169,8 @@ at::Tensor borrow(const at::Tensor& tensor) {
   void* data = tensor.mutable_data_ptr();
   Buffer* original = find_pinned(data);
   c10::Device device(kOrt, original ? original->device : current_device());
-  at::Tensor borrowed = at::from_blob(data, tensor.sizes(), tensor.strides(), [tensor](void*) {},
-                                      tensor.options().device(device), device);
+  at::Tensor borrowed = at::from_blob(
+      data, tensor.sizes(), tensor.strides(), [tensor](void*) {}, tensor.options().device(device), device);
   buffer_of(borrowed.storage());
   return borrowed;
 }

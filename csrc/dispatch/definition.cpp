@@ -28,12 +28,14 @@ void serve(const c10::OperatorHandle& op, Definition* definition, Form form, std
   Overload overload{definition, form, name, std::move(sources), &stats().ops[name]};
   if (auto found = overloads.find(name); found != overloads.end()) {
     // A definition of its own takes the place of a derived form.
-    TORCH_CHECK(form != Form::Direct || found->second.form != Form::Direct, name, " is already defined on ort.");
+    TORCH_CHECK(form != Form::Direct || found->second.form != Form::Direct, name,
+                " is already defined on ort.");
     if (form == Form::Direct) found->second = std::move(overload);
     return;
   }
   std::string space(*op.operator_name().getNamespace());
-  auto library = libraries.try_emplace(space, torch::Library::IMPL, space, DispatchKey::PrivateUse1, __FILE__, __LINE__);
+  auto library =
+      libraries.try_emplace(space, torch::Library::IMPL, space, DispatchKey::PrivateUse1, __FILE__, __LINE__);
   auto kernel = std::make_unique<Kernel>(overloads[name] = std::move(overload));
   library.first->second.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
 }
@@ -61,7 +63,8 @@ std::vector<c10::OperatorHandle> overloads_named(const std::string& name) {
 bool same_type(const c10::Argument& a, const c10::Argument& b) { return *a.type() == *b.type(); }
 
 // Where each argument of `functional` is among those of `form`, if that is its `out=` form.
-std::optional<std::vector<int>> match_out(const c10::FunctionSchema& functional, const c10::FunctionSchema& form) {
+std::optional<std::vector<int>> match_out(const c10::FunctionSchema& functional,
+                                          const c10::FunctionSchema& form) {
   const auto& arguments = form.arguments();
   size_t outs = std::ranges::count_if(arguments, [](const auto& a) { return a.is_out(); });
   if (outs == 0 || outs != functional.returns().size() || outs != form.returns().size()) return std::nullopt;
@@ -70,7 +73,8 @@ std::optional<std::vector<int>> match_out(const c10::FunctionSchema& functional,
   size_t next = 0;
   for (const auto& wanted : functional.arguments()) {
     const std::string& name = wanted.name();
-    if (next < arguments.size() - outs && same_type(wanted, arguments[next]) && name == arguments[next].name()) {
+    if (next < arguments.size() - outs && same_type(wanted, arguments[next]) &&
+        name == arguments[next].name()) {
       sources.push_back(next++);
     } else if (name == "dtype" || name == "layout" || name == "device" || name == "pin_memory") {
       sources.push_back(-1);
@@ -94,7 +98,8 @@ void define(Definition given) {
   serve(definition->op, definition, Form::Direct);
   if (schema.is_mutable()) return;
   for (const auto& op : overloads_named(schema.name() + "_")) {
-    if (schema.returns().size() == 1 && std::ranges::equal(schema.arguments(), op.schema().arguments(), same_type)) {
+    if (schema.returns().size() == 1 &&
+        std::ranges::equal(schema.arguments(), op.schema().arguments(), same_type)) {
       serve(op, definition, Form::InPlace);
     }
   }

@@ -31,7 +31,8 @@ void count(const std::string& name, const std::vector<at::Tensor>& tensors) {
   for (size_t i = 0; i < std::min<size_t>(tensors.size(), 8); ++i) {
     dtypes += c10::str(i ? ", " : "", c10::getDtypeNames(tensors[i].scalar_type()).first);
   }
-  TORCH_CHECK_NOT_IMPLEMENTED(modes().strict == 0, name, "(", dtypes, ") cannot run on ONNX Runtime, and strict ",
+  TORCH_CHECK_NOT_IMPLEMENTED(modes().strict == 0, name, "(", dtypes,
+                              ") cannot run on ONNX Runtime, and strict ",
                               "mode forbids the fallback to PyTorch's CPU kernels.");
   static auto& warned = *new std::set<std::string>;
   Lock lock;

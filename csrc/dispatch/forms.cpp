@@ -12,7 +12,8 @@ Results destinations(const Overload& overload, const c10::FunctionSchema& schema
   if (overload.form == Form::InPlace) {
     results.push_back(torch::jit::peek(stack, 0, schema.arguments().size()).toTensor());
   } else if (overload.form == Form::Out) {
-    for (const c10::IValue& out : torch::jit::last(stack, schema.returns().size())) results.push_back(out.toTensor());
+    for (const c10::IValue& out : torch::jit::last(stack, schema.returns().size()))
+      results.push_back(out.toTensor());
   }
   return results;
 }
@@ -39,9 +40,11 @@ void fit_destination(const Overload& overload, const at::Tensor& destination, co
               c10::Device(kOrt, device), " and ", destination.device(), "!");
   c10::ScalarType from = result.type.dtype, to = destination.scalar_type();
   if (definition.elementwise || definition.op.hasTag(at::Tag::pointwise) || overload.form == Form::InPlace) {
-    TORCH_CHECK(c10::canCast(from, to), "result type ", from, " can't be cast to the desired output type ", to);
+    TORCH_CHECK(c10::canCast(from, to), "result type ", from, " can't be cast to the desired output type ",
+                to);
   } else {
-    TORCH_CHECK(from == to, overload.name, ": Expected out tensor to have dtype ", from, ", but got ", to, " instead");
+    TORCH_CHECK(from == to, overload.name, ": Expected out tensor to have dtype ", from, ", but got ", to,
+                " instead");
   }
   if (overload.form == Form::InPlace) {
     TORCH_CHECK(destination.sizes().equals(result.sizes), "output with shape ", destination.sizes(),

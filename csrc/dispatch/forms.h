@@ -8,7 +8,8 @@ namespace torch_ort {
 using Results = c10::SmallVector<at::Tensor, 3>;
 
 // The tensors that the caller gave for the results; none in the direct form.
-Results destinations(const Overload& overload, const c10::FunctionSchema& schema, const torch::jit::Stack& stack);
+Results destinations(const Overload& overload, const c10::FunctionSchema& schema,
+                     const torch::jit::Stack& stack);
 
 // The arguments at the top of `stack`, as the definition takes them.
 torch::jit::Stack definition_arguments(const Overload& overload, const c10::FunctionSchema& schema,
@@ -21,7 +22,8 @@ void fit_destination(const Overload& overload, const at::Tensor& destination, co
 // Refuses a tensor whose elements share memory, unless the op writes the same value to all of them.
 void check_writable(const Overload& overload, const at::Tensor& tensor);
 
-// Replaces the arguments on `stack` by what the op returns: the arguments that it aliases, and `fresh` tensors.
+// Replaces the arguments on `stack` by what the op returns: the arguments that it aliases, and `fresh`
+// tensors.
 void finish(const c10::FunctionSchema& schema, torch::jit::Stack& stack, Results fresh);
 
 }  // namespace torch_ort

@@ -53,7 +53,7 @@ bool Formulas::evaluate(Words inputs) {
     }
     int64_t a = r[first], b = r[second], x = 0;
     switch (op) {
-      // clang-format off
+        // clang-format off
       case Op::Add:      x = wrapping(a) + b; break;
       case Op::Sub:      x = wrapping(a) - b; break;
       case Op::Mul:      x = wrapping(a) * b; break;

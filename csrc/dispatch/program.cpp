@@ -12,12 +12,15 @@ namespace {
 
 using enum Port::Kind;
 
-Ort::Value tensor_at(const Memory& memory, char* data, size_t nbytes, at::IntArrayRef shape, c10::ScalarType dtype) {
-  return Ort::Value::CreateTensor(memory.info(), data, nbytes, shape.data(), shape.size(), element_type(dtype));
+Ort::Value tensor_at(const Memory& memory, char* data, size_t nbytes, at::IntArrayRef shape,
+                     c10::ScalarType dtype) {
+  return Ort::Value::CreateTensor(memory.info(), data, nbytes, shape.data(), shape.size(),
+                                  element_type(dtype));
 }
 
 // The contents of `buffer` where a session can read them. `copy` holds them if the buffer may not move there.
-const Block& readable(Buffer& buffer, Memory& wanted, const std::shared_ptr<Provider>& provider, Block& copy) {
+const Block& readable(Buffer& buffer, Memory& wanted, const std::shared_ptr<Provider>& provider,
+                      Block& copy) {
   const Block& block = buffer.contents();
   if (&block.memory() == &wanted) return block;
   // A session takes host memory on any provider, but another provider's memory would crash it.
@@ -41,7 +44,8 @@ Program::Program(Plan plan, const Batch& batch, const Provider& provider)
       settings.constants.push_back(
           tensor_at(Memory::host(), binding.data, binding.nbytes, binding.shape, plan_.ports[index].dtype));
     }
-    Session session(model.on_cpu ? *cpu_provider() : provider, std::exchange(model.onnx, {}), std::move(settings));
+    Session session(model.on_cpu ? *cpu_provider() : provider, std::exchange(model.onnx, {}),
+                    std::move(settings));
     if (model.on_cpu) session.count_as_left_to_cpu();
     Stage& stage = stages_.emplace_back(Stage{std::move(session), model.inputs, model.outputs});
     for (int index : stage.inputs) stage.input_names.push_back(plan_.ports[index].name.c_str());
@@ -70,13 +74,14 @@ void Program::bind(size_t index, const Batch& batch, const std::shared_ptr<Provi
     Buffer& buffer = *batch.slots[port.slot];
     offset = registers[port.offset] * itemsize;
     TORCH_CHECK(offset + binding.nbytes <= buffer.nbytes, "A tensor reaches past the end of its storage.");
-    block = &readable(buffer, memory, binding.is_constant ? provider_of(buffer.device) : provider, binding.block);
+    block =
+        &readable(buffer, memory, binding.is_constant ? provider_of(buffer.device) : provider, binding.block);
   } else if (port.kind == Update && !batch.slots[port.slot]->shared) {
     block = &readable(*batch.slots[port.slot], memory, provider, binding.block);
   } else if (!binding.block) {
     binding.block = memory.allocate(binding.nbytes);
   }
-  if (port.kind == Numbers) {
+  if (port.kind == Port::Kind::Numbers) {
     for (size_t i = 0; i < port.numbers.size(); ++i) {
       store_number(block->data() + i * itemsize, port.dtype, registers[port.numbers[i]], port.are_floats[i]);
     }
@@ -84,9 +89,11 @@ void Program::bind(size_t index, const Batch& batch, const std::shared_ptr<Provi
   if (port.kind == Patch) {
     Buffer& buffer = *batch.slots[port.slot];
     size_t last = registers[port.offset];
-    for (size_t dim = 0; dim < port.shape.size(); ++dim) last += (binding.shape[dim] - 1) * registers[port.numbers[dim]];
+    for (size_t dim = 0; dim < port.shape.size(); ++dim)
+      last += (binding.shape[dim] - 1) * registers[port.numbers[dim]];
     TORCH_CHECK((last + 1) * itemsize <= buffer.nbytes, "A tensor reaches past the end of its storage.");
-    TORCH_CHECK(!buffer.shared || buffer.block.memory().is_host(), "A tensor that was shared through DLPack in a ",
+    TORCH_CHECK(!buffer.shared || buffer.block.memory().is_host(),
+                "A tensor that was shared through DLPack in a ",
                 "provider's memory cannot be partly overwritten on another provider.");
     readable(buffer, memory, provider, binding.block);
   }
@@ -104,7 +111,8 @@ void Program::run_stage(Stage& stage) {
   values_.clear();
   for (int index : stage.inputs) values_.push_back(bindings_[index].value);
   for (int index : stage.outputs) values_.push_back(bindings_[index].value);
-  stage.session.run(stage.input_names, values_.data(), stage.output_names, values_.data() + stage.inputs.size());
+  stage.session.run(stage.input_names, values_.data(), stage.output_names,
+                    values_.data() + stage.inputs.size());
   for (int index : stage.outputs) {
     if (plan_.ports[index].kind != Checks) continue;
     auto* failed = reinterpret_cast<const int32_t*>(bindings_[index].data);
@@ -140,7 +148,8 @@ void Program::run(const Batch& batch, const std::shared_ptr<Provider>& provider)
   const auto& ports = plan_.ports;
   auto free_blocks = c10::make_scope_exit([&] {
     for (size_t i = 0; i < ports.size(); ++i) {
-      if (bindings_[i].block && ports[i].kind != Numbers && !bindings_[i].is_constant) bindings_[i].block = {};
+      if (bindings_[i].block && ports[i].kind != Port::Kind::Numbers && !bindings_[i].is_constant)
+        bindings_[i].block = {};
     }
   });
   for (size_t i = 0; i < ports.size(); ++i) {
@@ -148,7 +157,8 @@ void Program::run(const Batch& batch, const std::shared_ptr<Provider>& provider)
   }
   for (Stage& stage : stages_) run_stage(stage);
   for (size_t i = 0; i < ports.size(); ++i) {
-    if (ports[i].kind == Whole || ports[i].kind == Update || ports[i].kind == Patch) commit(i, batch, provider);
+    if (ports[i].kind == Whole || ports[i].kind == Update || ports[i].kind == Patch)
+      commit(i, batch, provider);
   }
 }
 

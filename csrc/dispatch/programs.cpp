@@ -100,7 +100,8 @@ Choice with_constants(Variant& variant, const Batch& batch, const std::shared_pt
   variant.frozen->program = build(batch, provider, slots);
   for (int slot : slots) {
     Buffer* buffer = batch.slots[slot];
-    variant.frozen->constants.push_back({slot, buffer->version, BufferPtr::unsafe_reclaim_from_nonowning(buffer)});
+    variant.frozen->constants.push_back(
+        {slot, buffer->version, BufferPtr::unsafe_reclaim_from_nonowning(buffer)});
   }
   all_frozen.push_back(variant.frozen);
   return {variant.frozen->program, true, true};
@@ -124,7 +125,8 @@ Choice program_for_sequence(const Batch& batch, const std::shared_ptr<Provider>&
     if (variant) return with_constants(*variant, batch, provider);
     // Each further variant must be asked for more often, so ever-new guards do not mean ever-new sessions.
     size_t count = entry->variants.size();
-    if (entry->cannot_fuse || count == kMostVariantsOfSequence || ++entry->misses < int64_t{2} << count / 2) return {};
+    if (entry->cannot_fuse || count == kMostVariantsOfSequence || ++entry->misses < int64_t{2} << count / 2)
+      return {};
     entry->misses = 0;
     Variant& added = entry->variants.emplace_back(Variant{build(batch, provider)});
     steady_weights(added, batch);

@@ -24,7 +24,8 @@ auto& observer = *new Observer;
 // One flush of one queue.
 class Flush {
  public:
-  Flush(c10::DeviceIndex device, const char* reason, bool is_eager) : provider_(provider_of(device)), reason_(reason), is_eager_(is_eager) {}
+  Flush(c10::DeviceIndex device, const char* reason, bool is_eager)
+      : provider_(provider_of(device)), reason_(reason), is_eager_(is_eager) {}
 
   // Leaves in `records` those that have not run, if interrupted.
   void run(std::vector<Record>& records) {
@@ -60,8 +61,8 @@ class Flush {
     } catch (const c10::Error&) {
       failure = raise(std::current_exception());
     } catch (const std::exception& cause) {
-      std::string message = c10::str(name_of(record.signature->definition->op), " failed on ", provider_->name(), ": ",
-                                     plain_message(cause));
+      std::string message = c10::str(name_of(record.signature->definition->op), " failed on ",
+                                     provider_->name(), ": ", plain_message(cause));
       failure = raise(std::make_exception_ptr(c10::Error(message)));
     }
     // If the error is raised at the op's own call, nothing has counted on its writes.
@@ -82,7 +83,8 @@ class Flush {
     RECORD_FUNCTION("ort::run", c10::ArrayRef<const c10::IValue>());
     if (guard.isActive()) {
       for (const Record& record : batch.records) {
-        RECORD_FUNCTION("ort::run/" + name_of(record.signature->definition->op), c10::ArrayRef<const c10::IValue>());
+        RECORD_FUNCTION("ort::run/" + name_of(record.signature->definition->op),
+                        c10::ArrayRef<const c10::IValue>());
       }
     }
     choice.program->run(batch, provider_);
@@ -132,7 +134,8 @@ void flush(c10::DeviceIndex device, const char* reason) {
 
 void enqueue(c10::DeviceIndex device, Record record) {
   Queue& queue = queues[device];
-  bool is_shared = std::ranges::any_of(record.buffers, [](const BufferPtr& buffer) { return buffer->shared; });
+  bool is_shared =
+      std::ranges::any_of(record.buffers, [](const BufferPtr& buffer) { return buffer->shared; });
   bool is_eager = is_shared || modes().immediate > 0;
   const char* reason = is_shared ? "memory shared through DLPack" : "immediate mode";
   if (is_eager) run_queue(device, reason, /*is_eager=*/false);
@@ -151,7 +154,8 @@ void note_upload(c10::DeviceIndex device, size_t nbytes) {
 
 bool may_fail(c10::DeviceIndex device) {
   Lock lock;
-  return std::ranges::any_of(queues[device].records, [](const Record& record) { return record.rule->can_fail; });
+  return std::ranges::any_of(queues[device].records,
+                             [](const Record& record) { return record.rule->can_fail; });
 }
 
 void set_observer(Observer replacement) {

@@ -33,8 +33,8 @@ void run_shape_rule(const Arguments& call, torch::jit::Stack& stack) {
     for (IValue& x : stack) x = on_meta(x);
     return definition.op.callBoxed(stack);
   }
-  // This kernel applies the shape rule and calls the `out=` form, which does nothing in a dry run. It may take
-  // data pointers, and so use up the hooks that watch them.
+  // This kernel applies the shape rule and calls the `out=` form, which does nothing in a dry run. It may
+  // take data pointers, and so use up the hooks that watch them.
   auto watch_again = c10::make_scope_exit([&] {
     for (const at::Tensor& tensor : call.tensors) buffer_of(tensor.storage());
   });

@@ -80,7 +80,11 @@ struct Walk {
 IValue tuple(std::vector<IValue> items) { return c10::ivalue::Tuple::create(std::move(items)); }
 
 IValue describe_symbol(const c10::Scalar& x, IValue dtype) {
-  return tuple({"number", tag_of(x) == kBool ? "bool" : tag_of(x) == kFloat ? "float" : "int", std::move(dtype)});
+  return tuple({"number",
+                tag_of(x) == kBool    ? "bool"
+                : tag_of(x) == kFloat ? "float"
+                                      : "int",
+                std::move(dtype)});
 }
 
 IValue describe(const IValue& x, Kind kind) {
@@ -137,14 +141,17 @@ IValue upload(const IValue& x, c10::Device device) {
 c10::DeviceIndex common_device(const Definition& definition, torch::jit::Stack& stack) {
   std::optional<c10::Device> device;
   for (const IValue& x : stack) {
-    for_each_tensor(x, [&](const at::Tensor& t) { device = !device && t.is_privateuseone() ? t.device() : device; });
+    for_each_tensor(
+        x, [&](const at::Tensor& t) { device = !device && t.is_privateuseone() ? t.device() : device; });
   }
   if (!device) return -1;
   for (size_t i = 0; i < stack.size(); ++i) {
     if (definition.may_be_on_host[i]) stack[i] = upload(stack[i], *device);
     for_each_tensor(stack[i], [&](const at::Tensor& t) {
-      TORCH_CHECK(t.device() == *device || (is_host_number(t) && !definition.op.schema().is_mutable({c10::SchemaArgType::input, i})),
-                  name_of(definition.op), ": Expected all tensors to be on the same device, but found at least two devices, ",
+      TORCH_CHECK(t.device() == *device || (is_host_number(t) && !definition.op.schema().is_mutable(
+                                                                     {c10::SchemaArgType::input, i})),
+                  name_of(definition.op),
+                  ": Expected all tensors to be on the same device, but found at least two devices, ",
                   *device, " and ", t.device(), "!");
     });
   }
@@ -156,7 +163,8 @@ c10::DeviceIndex common_device(const Definition& definition, torch::jit::Stack& 
 void append_layout(Numbers& numbers, const at::Tensor& tensor) {
   numbers.append(tensor.sizes().begin(), tensor.sizes().end());
   numbers.append(tensor.strides().begin(), tensor.strides().end());
-  numbers.append({tensor.storage_offset(), static_cast<int64_t>(tensor.storage().nbytes() / tensor.itemsize())});
+  numbers.append(
+      {tensor.storage_offset(), static_cast<int64_t>(tensor.storage().nbytes() / tensor.itemsize())});
 }
 
 Arguments::Arguments(Definition& definition, torch::jit::Stack& stack) {
@@ -167,7 +175,8 @@ Arguments::Arguments(Definition& definition, torch::jit::Stack& stack) {
     definition.kinds.resize(stack.size(), Kind::Plain);
   }
   device = common_device(definition, stack);
-  Walk walk{*this, definition, {definition.lowering, static_cast<int>(c10::get_default_dtype_as_scalartype())}};
+  Walk walk{
+      *this, definition, {definition.lowering, static_cast<int>(c10::get_default_dtype_as_scalartype())}};
   for (size_t i = 0; i < stack.size(); ++i) walk.visit(stack[i], definition.kinds[i]);
   device = resolve(device);
   if (!walk.is_expressible) return;

@@ -106,7 +106,8 @@ class Elementwise {
       if (own.size() > shape.size()) shape.insert(shape.begin(), own.size() - shape.size(), 1);
       for (size_t dim = 0, first = shape.size() - own.size(); dim < own.size(); ++dim) {
         int64_t& size = shape[first + dim];
-        if (own[dim] != 1 && size != 1 && size != own[dim]) throw std::runtime_error("operands do not broadcast");
+        if (own[dim] != 1 && size != 1 && size != own[dim])
+          throw std::runtime_error("operands do not broadcast");
         if (own[dim] != 1) size = own[dim];
       }
     }
@@ -135,7 +136,8 @@ class Elementwise {
     constexpr size_t kSpacing = kTile + kWidestVector;
     size_t needed = (register_count_ - scalar_count_) * kSpacing + (scalar_count_ + 1) * kWidestVector;
     if (scratch.size() < needed) scratch.resize(needed);
-    float* next = scratch.data() + (-reinterpret_cast<uintptr_t>(scratch.data()) / sizeof(float) & (kWidestVector - 1));
+    float* next =
+        scratch.data() + (-reinterpret_cast<uintptr_t>(scratch.data()) / sizeof(float) & (kWidestVector - 1));
     c10::SmallVector<Register, 32> tiles;
     for (size_t i = 0; i < register_count_; ++i) {
       bool is_scalar = i >= first_scalar && i < first_result;
@@ -154,10 +156,12 @@ class Elementwise {
     auto registers = tiles;
     for (int64_t start = begin; start < end; start += kTile) {
       int64_t count = std::min(kTile, end - start), padding = -count & (kWidestVector - 1);
-      for (size_t i = 0; i < first_scalar; ++i) registers[i] = job.sources[i].read(start, count, tiles[i].data);
+      for (size_t i = 0; i < first_scalar; ++i)
+        registers[i] = job.sources[i].read(start, count, tiles[i].data);
       for (size_t i = 0; i < job.results.size(); ++i) {
-        registers[first_result + i].data =
-            is_direct[i] && !padding ? static_cast<float*>(job.results[i]) + start : tiles[first_result + i].data;
+        registers[first_result + i].data = is_direct[i] && !padding
+                                               ? static_cast<float*>(job.results[i]) + start
+                                               : tiles[first_result + i].data;
       }
       simd().interpret(code_.data(), code_.size(), registers.data(), count + padding);
       for (size_t i = 0; i < job.results.size(); ++i) {

@@ -17,12 +17,14 @@ Operand Context::input(size_t index) const {
   Operand operand{value.GetTensorRawData()};
   const int64_t* dims = nullptr;
   size_t rank = 0;
-  Ort::ThrowOnError(Ort::GetApi().GetTensorElementTypeAndShapeDataReference(value, &operand.type, &dims, &rank));
+  Ort::ThrowOnError(
+      Ort::GetApi().GetTensorElementTypeAndShapeDataReference(value, &operand.type, &dims, &rank));
   operand.shape = {dims, rank};
   return operand;
 }
 
-void Context::parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t, int64_t)>& work) const {
+void Context::parallel_for(int64_t count, int64_t cost,
+                           const std::function<void(int64_t, int64_t)>& work) const {
   int64_t threads = std::min<int64_t>(thread_count(), count * cost / kWorthAThread);
   if (threads <= 1) return work(0, count);
   struct Parts {

@@ -12,7 +12,9 @@ namespace torch_ort {
 
 using Dims = std::span<const int64_t>;
 
-inline int64_t product(Dims dims) { return std::reduce(dims.begin(), dims.end(), int64_t{1}, std::multiplies()); }
+inline int64_t product(Dims dims) {
+  return std::reduce(dims.begin(), dims.end(), int64_t{1}, std::multiplies());
+}
 
 // An input of a kernel.
 struct Operand {
@@ -37,7 +39,8 @@ class Context {
 
   template <class T = float>
   T* output(size_t index, Dims shape) const {
-    return static_cast<T*>(Ort::KernelContext(context_).GetOutput(index, shape.data(), shape.size()).GetTensorMutableRawData());
+    return static_cast<T*>(
+        Ort::KernelContext(context_).GetOutput(index, shape.data(), shape.size()).GetTensorMutableRawData());
   }
 
   // Calls `work(begin, end)` over 0 to `count` on ORT's threads, if there is enough to pay for waking them.
@@ -48,8 +51,8 @@ class Context {
   OrtKernelContext* context_;
 };
 
-// Registers `Kernel`, which is made from an Ort::ConstKernelInfo and has `void compute(const Context&) const`.
-// It takes any number of inputs and outputs, of the types that the graph declares.
+// Registers `Kernel`, which is made from an Ort::ConstKernelInfo and has `void compute(const Context&)
+// const`. It takes any number of inputs and outputs, of the types that the graph declares.
 template <class Kernel>
 class Registration : OrtCustomOp {
  public:
@@ -58,8 +61,10 @@ class Registration : OrtCustomOp {
     GetName = [](const OrtCustomOp* op) { return static_cast<const Registration*>(op)->name_; };
     GetExecutionProviderType = [](const OrtCustomOp*) -> const char* { return kCpuProvider; };
     GetInputTypeCount = GetOutputTypeCount = [](const OrtCustomOp*) { return size_t{1}; };
-    GetInputType = GetOutputType = [](const OrtCustomOp*, size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; };
-    GetInputCharacteristic = GetOutputCharacteristic = [](const OrtCustomOp*, size_t) { return INPUT_OUTPUT_VARIADIC; };
+    GetInputType =
+        GetOutputType = [](const OrtCustomOp*, size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; };
+    GetInputCharacteristic =
+        GetOutputCharacteristic = [](const OrtCustomOp*, size_t) { return INPUT_OUTPUT_VARIADIC; };
     GetInputMemoryType = [](const OrtCustomOp*, size_t) { return OrtMemTypeDefault; };
     GetVariadicInputMinArity = GetVariadicOutputMinArity = [](const OrtCustomOp*) { return 1; };
     GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 0; };

@@ -38,8 +38,10 @@ const Simd& choose() {
 #ifdef TORCH_ORT_CAN_RETARGET
   const char* setting = std::getenv("TORCH_ORT_SIMD");
   std::string_view limit = setting ? setting : "";
-  if (limit == "baseline" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return baseline::kLoops;
-  bool has_avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  if (limit == "baseline" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+    return baseline::kLoops;
+  bool has_avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                    __builtin_cpu_supports("avx512vl");
   return has_avx512 && limit != "avx2" ? avx512::kLoops : avx2::kLoops;
 #else
   return baseline::kLoops;

@@ -5,16 +5,17 @@
 void interpret(const Instruction* code, size_t length, const Register* registers, size_t count) {
   for (const Instruction* instruction = code; instruction < code + length; ++instruction) {
     float* result = registers[instruction->result].data;
-    Register first = registers[instruction->a], second = registers[instruction->b], third = registers[instruction->c];
+    Register first = registers[instruction->a], second = registers[instruction->b],
+             third = registers[instruction->c];
     switch (instruction->op) {
-#define CASE(name, expression)                                          \
-  case Opcode::name:                                                    \
+#define CASE(name, expression)                                           \
+  case Opcode::name:                                                     \
     _Pragma("GCC unroll 2") for (size_t i = 0; i < count; i += kLanes) { \
       [[maybe_unused]] Floats a = load(first.data + (i & first.mask));   \
       [[maybe_unused]] Floats b = load(second.data + (i & second.mask)); \
       [[maybe_unused]] Floats c = load(third.data + (i & third.mask));   \
-      store(result + i, expression);                                    \
-    }                                                                   \
+      store(result + i, expression);                                     \
+    }                                                                    \
     break;
       CASE(Add, a + b)
       CASE(Sub, a - b)

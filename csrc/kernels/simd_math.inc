@@ -68,13 +68,18 @@ inline Floats log(Floats x) {
 // The polynomials of tanh and erf are least-squares fits.
 inline Floats tanh(Floats x) {
   Floats t = abs(x), z = x * x;
-  Floats near = t + t * z * polynomial(z, -5.731053056e-03f, 2.066460360e-02f, -5.374840751e-02f, 1.333156076e-01f, -3.333328712e-01f);
+  Floats near = t + t * z *
+                        polynomial(z, -5.731053056e-03f, 2.066460360e-02f, -5.374840751e-02f,
+                                   1.333156076e-01f, -3.333328712e-01f);
   return with_sign_of(x, t < 0.625f ? near : 1 - 2 / (exp(2 * t) + 1));
 }
 
 inline Floats erf(Floats x) {
   Floats t = minimum(abs(x), splat(4));
-  Floats near = t + t * polynomial(t * t, 7.933042185e-05f, -8.034710192e-04f, 5.191202646e-03f, -2.685539084e-02f, 1.128362550e-01f, -3.761262985e-01f, 1.283791666e-01f);
-  Floats far = 1 - exp(polynomial(t - 1, 1.677813243e-04f, -1.764503464e-03f, 9.815677947e-03f, -4.146126272e-02f, -8.431269815e-01f, -2.638966177e+00f, -1.849605524e+00f));
+  Floats near = t + t * polynomial(t * t, 7.933042185e-05f, -8.034710192e-04f, 5.191202646e-03f,
+                                   -2.685539084e-02f, 1.128362550e-01f, -3.761262985e-01f, 1.283791666e-01f);
+  Floats far =
+      1 - exp(polynomial(t - 1, 1.677813243e-04f, -1.764503464e-03f, 9.815677947e-03f, -4.146126272e-02f,
+                         -8.431269815e-01f, -2.638966177e+00f, -1.849605524e+00f));
   return with_sign_of(x, t < 1 ? near : far);
 }

@@ -16,7 +16,8 @@ namespace {
 py::object to_python(const c10::IValue& x) {
   if (x.isList() || x.isTuple()) {
     py::list items;
-    for (const auto& item : x.isList() ? x.toListRef() : x.toTupleRef().elements().asArrayRef()) items.append(to_python(item));
+    for (const auto& item : x.isList() ? x.toListRef() : x.toTupleRef().elements().asArrayRef())
+      items.append(to_python(item));
     return x.isList() ? py::object(items) : py::tuple(items);
   }
   if (x.isString()) return py::str(x.toStringRef());
@@ -36,8 +37,8 @@ py::list to_python(const TensorTypes& types) {
 py::tuple describe(const Signature& signature, const TensorTypes& meta_types) {
   py::list arguments;
   for (const c10::IValue& argument : signature.arguments) arguments.append(to_python(argument));
-  return py::make_tuple(signature.definition->lowering, name_of(signature.definition->op), signature.default_dtype,
-                        arguments, to_python(meta_types));
+  return py::make_tuple(signature.definition->lowering, name_of(signature.definition->op),
+                        signature.default_dtype, arguments, to_python(meta_types));
 }
 
 std::vector<int64_t> to_vector(Words words) { return {words.begin(), words.end()}; }
@@ -47,8 +48,8 @@ py::tuple describe(const Batch& batch) {
   const int64_t* key = batch.key.data();
   for (const Record& record : batch.records) {
     key += 2 + record.destinations.size();
-    records.append(py::make_tuple(describe(*record.signature, record.rule->meta_types), to_python(record.destinations),
-                                  to_vector({key, record.buffers.size()})));
+    records.append(py::make_tuple(describe(*record.signature, record.rule->meta_types),
+                                  to_python(record.destinations), to_vector({key, record.buffers.size()})));
     key += record.buffers.size();
   }
   return py::make_tuple(records, to_vector(batch.alive()), to_vector(batch.numbers()));
@@ -76,13 +77,17 @@ Formulas read_formulas(py::handle code) {
 
 Port read_port(py::handle port) {
   static const std::map<std::string, Port::Kind> kinds = {
-      {"read", Port::Kind::Read},   {"numbers", Port::Kind::Numbers},     {"whole", Port::Kind::Whole},
-      {"update", Port::Kind::Update}, {"patch", Port::Kind::Patch}, {"temporary", Port::Kind::Temporary},
+      {"read", Port::Kind::Read},     {"numbers", Port::Kind::Numbers}, {"whole", Port::Kind::Whole},
+      {"update", Port::Kind::Update}, {"patch", Port::Kind::Patch},     {"temporary", Port::Kind::Temporary},
       {"checks", Port::Kind::Checks}};
-  return {kinds.at(field<std::string>(port, "kind")), field<std::string>(port, "name"),
-          field<c10::ScalarType>(port, "dtype"),      field<std::vector<int>>(port, "shape"),
-          field<bool>(port, "on_host"),               field<int>(port, "slot"),
-          field<int>(port, "offset"),                 field<std::vector<int>>(port, "numbers"),
+  return {kinds.at(field<std::string>(port, "kind")),
+          field<std::string>(port, "name"),
+          field<c10::ScalarType>(port, "dtype"),
+          field<std::vector<int>>(port, "shape"),
+          field<bool>(port, "on_host"),
+          field<int>(port, "slot"),
+          field<int>(port, "offset"),
+          field<std::vector<int>>(port, "numbers"),
           field<std::vector<bool>>(port, "are_floats")};
 }
 
@@ -128,12 +133,18 @@ struct PythonCompiler final : Compiler {
     ++stats().lowerings;
     py::gil_scoped_acquire gil;
     py::object answer = call_python("compile_rule", describe(signature, meta_types), to_vector(numbers));
-    Rule rule{read_formulas(answer.attr("code")), meta_types, {}, field<std::vector<int>>(answer, "written"),
-              field<bool>(answer, "falls_back"), field<bool>(answer, "can_fail"), field<bool>(answer, "is_random")};
+    Rule rule{read_formulas(answer.attr("code")),
+              meta_types,
+              {},
+              field<std::vector<int>>(answer, "written"),
+              field<bool>(answer, "falls_back"),
+              field<bool>(answer, "can_fail"),
+              field<bool>(answer, "is_random")};
     for (py::handle result : answer.attr("results")) {
       auto& [dtype, sizes, strides] = rule.results.emplace_back();
       if (result.is_none()) continue;
-      std::tie(dtype, sizes, strides) = result.cast<std::tuple<c10::ScalarType, std::vector<int>, std::vector<int>>>();
+      std::tie(dtype, sizes, strides) =
+          result.cast<std::tuple<c10::ScalarType, std::vector<int>, std::vector<int>>>();
     }
     return rule;
   }
@@ -142,12 +153,14 @@ struct PythonCompiler final : Compiler {
                                 const std::vector<int>& frozen) override {
     stats().lowerings += batch.records.size();
     return in_flush([&] {
-      py::object answer = call_python("compile_program", describe(batch), provider, std::set(frozen.begin(), frozen.end()));
+      py::object answer =
+          call_python("compile_program", describe(batch), provider, std::set(frozen.begin(), frozen.end()));
       Program::Plan plan{read_formulas(answer.attr("code"))};
       for (py::handle port : answer.attr("ports")) plan.ports.push_back(read_port(port));
       for (py::handle model : answer.attr("models")) {
         plan.models.push_back({field<std::string>(model, "onnx"), field<bool>(model, "on_cpu"),
-                               field<std::vector<int>>(model, "inputs"), field<std::vector<int>>(model, "outputs"),
+                               field<std::vector<int>>(model, "inputs"),
+                               field<std::vector<int>>(model, "outputs"),
                                field<std::vector<int>>(model, "constants")});
       }
       for (auto [type, message] : field<std::vector<std::pair<py::object, std::string>>>(answer, "checks")) {
@@ -172,7 +185,8 @@ void observe(py::object callback, bool with_contents) {
     in_flush([&] {
       py::list contents;
       for (Buffer* buffer : batch.slots) contents.append(with_contents ? contents_of(*buffer) : py::none());
-      (*held)(flush, reason, describe(batch), choice.is_new, choice.is_frozen, choice.program->nodes(), contents);
+      (*held)(flush, reason, describe(batch), choice.is_new, choice.is_frozen, choice.program->nodes(),
+              contents);
     });
   });
 }

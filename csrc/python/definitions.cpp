@@ -15,7 +15,8 @@ c10::OperatorHandle find_op(const std::string& name, const std::string& overload
 
 std::vector<bool> flags_for(const c10::OperatorHandle& op, const Names& names) {
   std::vector<bool> flags;
-  for (const auto& argument : op.schema().arguments()) flags.push_back(std::ranges::count(names, argument.name()) > 0);
+  for (const auto& argument : op.schema().arguments())
+    flags.push_back(std::ranges::count(names, argument.name()) > 0);
   return flags;
 }
 

@@ -51,13 +51,17 @@ void bind_devices(py::module_& m) {
   m.def("is_bound", [](int64_t device) { return is_bound(checked(device)); });
   m.def("device_count", [] { return int{device_count()}; });
   m.def("current_device", [] { return int{current_device()}; });
-  m.def("exchange_device", [](int64_t device) { return int{std::exchange(current_device(), checked(device))}; });
+  m.def("exchange_device",
+        [](int64_t device) { return int{std::exchange(current_device(), checked(device))}; });
   m.def("default_generator", [](int64_t device) { return default_generator(checked(device)); });
 
-  m.def("flush", [](int64_t device, const std::string& reason) { flush(checked(device), reason.c_str()); }, WithoutGil());
+  m.def(
+      "flush", [](int64_t device, const std::string& reason) { flush(checked(device), reason.c_str()); },
+      WithoutGil());
   m.def("may_fail", [](int64_t device) { return may_fail(checked(device)); });
   m.def("drop_stale_constants", drop_stale_constants, Locked());
-  m.def("set_memory_fraction", [](int64_t device, double share) { set_memory_fraction(checked(device), share); });
+  m.def("set_memory_fraction",
+        [](int64_t device, double share) { set_memory_fraction(checked(device), share); });
   m.def("memory_fraction", [](int64_t device) { return memory_fraction(checked(device)); });
   m.def("share", share);
   m.def("borrow", borrow);

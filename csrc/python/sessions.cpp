@@ -14,9 +14,11 @@ namespace {
 // A session that runs on whole tensors, on the CPU or the device.
 class TensorSession {
  public:
-  TensorSession(std::shared_ptr<Provider> provider, const std::string& model, bool optimize, bool counted, bool deterministic)
+  TensorSession(std::shared_ptr<Provider> provider, const std::string& model, bool optimize, bool counted,
+                bool deterministic)
       : provider_(std::move(provider)),
-        session_(*provider_, model, {.optimize = optimize, .counted = counted, .deterministic = deterministic}) {}
+        session_(*provider_, model,
+                 {.optimize = optimize, .counted = counted, .deterministic = deterministic}) {}
 
   std::vector<at::Tensor> run(const std::vector<std::pair<std::string, at::Tensor>>& feeds,
                               const std::vector<std::pair<std::string, std::optional<at::Tensor>>>& fetches) {
@@ -32,8 +34,8 @@ class TensorSession {
     }
     for (const auto& [name, tensor] : fetches) {
       output_names.push_back(name.c_str());
-      TORCH_CHECK_VALUE(!tensor || (tensor->is_contiguous() && tensor->storage_offset() == 0), "The tensor for output ",
-                        name, " must be contiguous and start its storage.");
+      TORCH_CHECK_VALUE(!tensor || (tensor->is_contiguous() && tensor->storage_offset() == 0),
+                        "The tensor for output ", name, " must be contiguous and start its storage.");
       outputs.push_back(tensor ? value_of(*tensor, /*is_output=*/true) : Ort::Value(nullptr));
     }
     session_.run(input_names, reinterpret_cast<const OrtValue* const*>(inputs.data()), output_names,
@@ -47,12 +49,14 @@ class TensorSession {
 
  private:
   Ort::Value value_of(const at::Tensor& tensor, bool is_output) {
-    TORCH_CHECK_TYPE(is_onnx_type(tensor.scalar_type()), "ONNX Runtime cannot take a tensor of ", tensor.dtype());
-    TORCH_CHECK(tensor.is_cpu() || tensor.is_privateuseone(), "Expected a tensor on cpu or ort, not ", tensor.device());
+    TORCH_CHECK_TYPE(is_onnx_type(tensor.scalar_type()), "ONNX Runtime cannot take a tensor of ",
+                     tensor.dtype());
+    TORCH_CHECK(tensor.is_cpu() || tensor.is_privateuseone(), "Expected a tensor on cpu or ort, not ",
+                tensor.device());
     const Block* block = tensor.is_cpu() ? nullptr : &contents(buffer_of(tensor.storage()), is_output);
     return Ort::Value::CreateTensor((block ? block->memory() : Memory::host()).info(),
-                                    block ? block->data() : tensor.data_ptr(), tensor.nbytes(), tensor.sizes().data(),
-                                    tensor.dim(), element_type(tensor.scalar_type()));
+                                    block ? block->data() : tensor.data_ptr(), tensor.nbytes(),
+                                    tensor.sizes().data(), tensor.dim(), element_type(tensor.scalar_type()));
   }
 
   const Block& contents(Buffer& buffer, bool is_output) {
@@ -72,7 +76,9 @@ class TensorSession {
     at::TensorOptions options(scalar_type(info.GetElementType()));
     if (info.GetElementCount() == 0) return at::empty(info.GetShape(), options);
     auto value = std::make_shared<Ort::Value>(std::move(output));
-    return at::from_blob(value->GetTensorMutableRawData(), info.GetShape(), [value](void*) {}, options).clone();
+    return at::from_blob(
+               value->GetTensorMutableRawData(), info.GetShape(), [value](void*) {}, options)
+        .clone();
   }
 
   std::shared_ptr<Provider> provider_;
@@ -99,15 +105,18 @@ void bind_sessions(py::module_& m) {
            [](const Provider& self, c10::ScalarType dtype) {
              return self.trusted.contains(dtype) ? std::optional(self.trusted.at(dtype)) : std::nullopt;
            })
-      .def("set_trust", [](Provider& self, c10::ScalarType dtype, bool trusted) { self.trusted[dtype] = trusted; });
+      .def("set_trust",
+           [](Provider& self, c10::ScalarType dtype, bool trusted) { self.trusted[dtype] = trusted; });
 
   py::class_<TensorSession>(m, "Session")
-      .def(py::init<std::shared_ptr<Provider>, const std::string&, bool, bool, bool>(), py::call_guard<Lock>(),
-           "provider"_a, "model"_a, "optimize"_a = false, "counted"_a = true, "deterministic"_a = false)
+      .def(py::init<std::shared_ptr<Provider>, const std::string&, bool, bool, bool>(),
+           py::call_guard<Lock>(), "provider"_a, "model"_a, "optimize"_a = false, "counted"_a = true,
+           "deterministic"_a = false)
       .def("run", [](TensorSession& self, const py::dict& feeds, const py::dict& fetches) {
         std::vector<std::pair<std::string, at::Tensor>> inputs;
         std::vector<std::pair<std::string, std::optional<at::Tensor>>> outputs;
-        for (auto [name, tensor] : feeds) inputs.emplace_back(name.cast<std::string>(), tensor.cast<at::Tensor>());
+        for (auto [name, tensor] : feeds)
+          inputs.emplace_back(name.cast<std::string>(), tensor.cast<at::Tensor>());
         for (auto [name, tensor] : fetches) {
           outputs.emplace_back(name.cast<std::string>(), tensor.cast<std::optional<at::Tensor>>());
         }
@@ -115,7 +124,9 @@ void bind_sessions(py::module_& m) {
         return self.run(inputs, outputs);
       });
 
-  m.def("cpu_has_kernels", [](const std::string& model) { return cpu_has_kernels(model); }, py::call_guard<Lock>());
+  m.def(
+      "cpu_has_kernels", [](const std::string& model) { return cpu_has_kernels(model); },
+      py::call_guard<Lock>());
 }
 
 }  // namespace torch_ort

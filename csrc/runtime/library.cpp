@@ -65,9 +65,10 @@ Ort::Env& environment() {
 bool is_bad_fork() { return forked.load(std::memory_order_relaxed); }
 
 void check_not_forked() {
-  TORCH_CHECK(!is_bad_fork(),
-              "Cannot use the ort device in a forked subprocess: ONNX Runtime's threads do not survive a fork. "
-              "Use the 'spawn' start method of multiprocessing.");
+  TORCH_CHECK(
+      !is_bad_fork(),
+      "Cannot use the ort device in a forked subprocess: ONNX Runtime's threads do not survive a fork. "
+      "Use the 'spawn' start method of multiprocessing.");
 }
 
 std::string plain_message(const std::exception& error) {

@@ -18,7 +18,8 @@ namespace {
 class HostMemory final : public Memory {
  public:
   const OrtMemoryInfo* info() const override {
-    static auto* info = new Ort::MemoryInfo(Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault));
+    static auto* info =
+        new Ort::MemoryInfo(Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault));
     return *info;
   }
 
@@ -205,7 +206,7 @@ Block copy_to(Memory& memory, const Block& source, size_t size) {
 
 size_t host_capacity() {
   static const size_t capacity = [] {
-    struct sysinfo system {};
+    struct sysinfo system{};
     sysinfo(&system);
     return (system.totalram + system.totalswap) * system.mem_unit;
   }();

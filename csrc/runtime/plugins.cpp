@@ -49,7 +49,8 @@ std::vector<Ort::ConstEpDevice> load(const std::string& name, const std::string&
     return std::ranges::any_of(before, [&](const OrtEpDevice* old) { return old == device; });
   });
   if (devices.empty()) env.UnregisterExecutionProviderLibrary(name.c_str());
-  TORCH_CHECK(!devices.empty(), "The provider in ", path, " found no device that it supports on this machine.");
+  TORCH_CHECK(!devices.empty(), "The provider in ", path,
+              " found no device that it supports on this machine.");
   return devices;
 }
 

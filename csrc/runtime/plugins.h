@@ -18,8 +18,8 @@ struct Plugin {
   std::vector<Ort::ConstEpDevice> devices;
 };
 
-// Loads a plugin provider, which must export `entry_symbol` if one is named. It is then known by `name` and by
-// the names that it gives itself. Libraries are never unloaded: ORT would crash in their live sessions.
+// Loads a plugin provider, which must export `entry_symbol` if one is named. It is then known by `name` and
+// by the names that it gives itself. Libraries are never unloaded: ORT would crash in their live sessions.
 void register_plugin(const std::string& name, const std::string& path, const Options& defaults,
                      const std::string& entry_symbol);
 

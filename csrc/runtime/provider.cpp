@@ -31,14 +31,15 @@ Ort::ConstEpDevice choose_device(const Plugin& plugin, const Options& options) {
   if (id == options.end() || plugin.devices.size() == 1) return plugin.devices.front();
   char* end = nullptr;
   size_t index = std::strtoul(id->second.c_str(), &end, 10);
-  TORCH_CHECK_VALUE(!*end && index < plugin.devices.size(), "device_id is ", id->second, ", but the provider has ",
-                    plugin.devices.size(), " devices.");
+  TORCH_CHECK_VALUE(!*end && index < plugin.devices.size(), "device_id is ", id->second,
+                    ", but the provider has ", plugin.devices.size(), " devices.");
   return plugin.devices[index];
 }
 
 Memory& memory_of(Ort::ConstEpDevice device) {
   const OrtMemoryInfo* info = Ort::GetApi().EpDevice_MemoryInfo(device, OrtDeviceMemoryType_DEFAULT);
-  if (!info || Ort::ConstMemoryInfo(info).GetDeviceType() == OrtMemoryInfoDeviceType_CPU) return Memory::host();
+  if (!info || Ort::ConstMemoryInfo(info).GetDeviceType() == OrtMemoryInfoDeviceType_CPU)
+    return Memory::host();
   OrtAllocator* allocator = nullptr;
   Ort::ThrowOnError(Ort::GetApi().GetSharedAllocator(environment(), info, &allocator));
   return allocator ? Memory::of(allocator) : Memory::host();

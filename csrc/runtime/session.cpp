@@ -31,7 +31,8 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
   if (provider.is_cpu()) options.Add(kernel_domain());
   provider.append_to(options);
-  if (!settings_.constants.empty()) options.AddExternalInitializers(settings_.constant_names, settings_.constants);
+  if (!settings_.constants.empty())
+    options.AddExternalInitializers(settings_.constant_names, settings_.constants);
   session_ = Ort::Session(env, model.data(), model.size(), options);
   if (settings_.counted) count_nodes(provider);
 }

@@ -10,7 +10,7 @@ namespace torch_ort {
 // Undefined for the dtypes that graphs do not handle, such as complex and 8-bit floats.
 constexpr ONNXTensorElementDataType element_type(c10::ScalarType dtype) {
   switch (dtype) {
-    // clang-format off
+      // clang-format off
     case c10::kFloat:    return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
     case c10::kDouble:   return ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE;
     case c10::kHalf:     return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16;

@@ -26,7 +26,10 @@ def epilogues(nodes: Sequence[Node], constants: Collection[Value]) -> set[Node]:
         elif node.op == "Add" and blocked.issuperset(operands):
             blocked.update(node.outputs)
             found.add(node)
-        elif node.op in ("BatchNormalization", "Relu", "Clip", "MaxPool", "AveragePool") and operands[0] in blocked:
+        elif (
+            node.op in ("BatchNormalization", "Relu", "Clip", "MaxPool", "AveragePool")
+            and operands[0] in blocked
+        ):
             blocked.update(node.outputs)
             found.add(node)
     return found

@@ -31,6 +31,10 @@ def export(
         slot, offset = trace.inputs[value]
         dtype, count = onnx.helper.tensor_dtype_to_np_dtype(ELEMENT_TYPES[value.dtype]), int(value.numel)
         data = contents and contents[slot]
-        flat = np.frombuffer(data, dtype, count, hint(offset) * dtype.itemsize) if data else np.zeros(count, dtype)
+        flat = (
+            np.frombuffer(data, dtype, count, hint(offset) * dtype.itemsize)
+            if data
+            else np.zeros(count, dtype)
+        )
         feeds[value.name] = flat.reshape([int(n) for n in value.shape])
     return model_proto(nodes, outputs), feeds

@@ -27,7 +27,9 @@ def _is_fusible(node: Node) -> bool:
     return all(v.dtype in _DTYPES for v in (*node.operands, *node.outputs))
 
 
-def fuse(g: Builder, nodes: Sequence[Node], outputs: Collection[Value], leave: Collection[Node]) -> list[Node]:
+def fuse(
+    g: Builder, nodes: Sequence[Node], outputs: Collection[Value], leave: Collection[Node]
+) -> list[Node]:
     """`nodes` with their elementwise groups fused, in an order that can run. Those in `leave` stay apart."""
     readers: dict[Value, list[Node]] = defaultdict(list)
     for node in nodes:

@@ -21,7 +21,18 @@ _WIDER = {
     torch.uint32: [torch.int64],
 }
 _MOVES = frozenset(
-    {"Identity", "Reshape", "Transpose", "Expand", "Slice", "Concat", "Gather", "GatherElements", "Tile", "Split"}
+    {
+        "Identity",
+        "Reshape",
+        "Transpose",
+        "Expand",
+        "Slice",
+        "Concat",
+        "Gather",
+        "GatherElements",
+        "Tile",
+        "Split",
+    }
 )
 # These keep every bit of a uint64 that passes through them as int64.
 _SIGN_BLIND = _MOVES | {"Where", "Equal", "ScatterElements", "Pad", "Add", "Sub", "Mul"}
@@ -72,19 +83,29 @@ def _accepted(op: str, opset: int) -> tuple[list[set[str]], list[set[str]]]:
 def _widenings(g: Builder, node: Node) -> Iterator[tuple[list[Node], Node, list[Node]]]:
     narrow = node.operands[node.op == "Where"].dtype
     accepted_inputs, accepted_outputs = _accepted(node.op, g.opset)
-    for wide in [torch.int64] if narrow == torch.uint64 and node.op in _SIGN_BLIND else _WIDER.get(narrow, []):
+    for wide in (
+        [torch.int64] if narrow == torch.uint64 and node.op in _SIGN_BLIND else _WIDER.get(narrow, [])
+    ):
         name = f"tensor({'float' if wide == torch.float32 else str(wide).removeprefix('torch.')})"
 
         def widen(value: Value | None, position: int, accepted: list[set[str]]) -> Value | None:
             allowed = name in accepted[min(position, len(accepted) - 1)]  # noqa: B023
-            return g.value(wide, value.shape) if value is not None and value.dtype == narrow and allowed else value  # noqa: B023
+            return (
+                g.value(wide, value.shape)
+                if value is not None and value.dtype == narrow and allowed
+                else value
+            )  # noqa: B023
 
         inputs = [widen(v, i, accepted_inputs) for i, v in enumerate(node.inputs)]
         outputs = [widen(v, i, accepted_outputs) for i, v in enumerate(node.outputs)]
         before = [_cast(old, new) for old, new in zip(node.inputs, inputs, strict=True) if new is not old]
         after = [_cast(new, old) for old, new in zip(node.outputs, outputs, strict=True) if new is not old]
         if before:
-            yield before, Node(node.op, inputs, node.attrs, outputs=[v for v in outputs if v is not None]), after
+            yield (
+                before,
+                Node(node.op, inputs, node.attrs, outputs=[v for v in outputs if v is not None]),
+                after,
+            )
 
 
 def _cast(source: Value | None, result: Value | None) -> Node:

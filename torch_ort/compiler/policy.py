@@ -31,7 +31,9 @@ def _adds_exactly(provider: _C.Provider, dtype: torch.dtype) -> bool:
 
     g = Builder()
     total = g.value(dtype, [1], "a") + g.value(dtype, [1], "b")
-    feeds = {name: torch.tensor([n], dtype=dtype, device="cpu") for name, n in zip("ab", _SUMS[dtype], strict=True)}
+    feeds = {
+        name: torch.tensor([n], dtype=dtype, device="cpu") for name, n in zip("ab", _SUMS[dtype], strict=True)
+    }
     model = model_proto(g.nodes, [total]).SerializeToString()
     try:
         answers = [

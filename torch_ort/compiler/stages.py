@@ -63,7 +63,9 @@ def split_updates(nodes: Sequence[Node], trace: Trace) -> tuple[list[Stage], set
         for value in node.operands:
             if value in trace.inputs:
                 readers[trace.inputs[value].slot].add(node)
-    in_place = {v for node in updates for v in node.outputs if overwrites(node, v) and len(readers[slots[v]]) == 1}
+    in_place = {
+        v for node in updates for v in node.outputs if overwrites(node, v) and len(readers[slots[v]]) == 1
+    }
     last = set(updates)
     stages = [Stage([node for node in nodes if node not in last], False), Stage(updates, False)]
     return [stage for stage in stages if stage.nodes], in_place

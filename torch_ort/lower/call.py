@@ -16,7 +16,12 @@ from .registry import LOWERINGS
 from .views import View
 
 HALVES = (torch.float16, torch.bfloat16)
-_MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
+_MEMORY_FORMATS = [
+    torch.contiguous_format,
+    torch.preserve_format,
+    torch.channels_last,
+    torch.channels_last_3d,
+]
 _EXACT = {"bool": torch.bool, "int": torch.int64, "float": torch.float64}
 
 
@@ -37,7 +42,9 @@ def symbols_of(g: Graph, words: Sequence[int]) -> Callable[[str], Sym]:
 
     def take(kind: str) -> Sym:
         position, word = next(numbered)
-        return g.symbols.input(position, _C.as_float(word) if kind == "float" else word if kind == "int" else bool(word))
+        return g.symbols.input(
+            position, _C.as_float(word) if kind == "float" else word if kind == "int" else bool(word)
+        )
 
     return take
 
@@ -62,7 +69,9 @@ class Call:
         self.is_random = False
         self._key = take("int")
         self._arguments = [self._decode(argument, take) for argument in description.arguments]
-        self.results = [r and Result(_C.dtype(r[0]), tuple(take("int") for _ in range(r[1]))) for r in description.results]
+        self.results = [
+            r and Result(_C.dtype(r[0]), tuple(take("int") for _ in range(r[1]))) for r in description.results
+        ]
 
     def _decode(self, argument: Any, take: Callable[[str], Sym]) -> Any:
         match argument:
@@ -89,7 +98,9 @@ class Call:
         g.op_name, g.key_source = self.description.name, self._take_key
         g.results, g.views, g.writes = self.results, {}, {}
         dtype = self._promoted()
-        g.dtype = dtype or next((x.dtype for x in (*self.views, *self.results) if x), self.description.default_dtype)
+        g.dtype = dtype or next(
+            (x.dtype for x in (*self.views, *self.results) if x), self.description.default_dtype
+        )
         shape = broadcast(*[view.shape for view in self.views]) if lowering.elementwise else ()
         order = order if lowering.elementwise and order and list(order) != sorted(order) else None
 
@@ -147,7 +158,9 @@ class Call:
                     if isinstance(x, View):
                         ranks[0 if x.shape else 1].append(x.dtype)
                     elif isinstance(x, _Scalar):
-                        ranks[1 + x.is_python].append(default if x.is_python and x.dtype.is_floating_point else x.dtype)
+                        ranks[1 + x.is_python].append(
+                            default if x.is_python and x.dtype.is_floating_point else x.dtype
+                        )
         dtype, *lesser = [functools.reduce(torch.promote_types, dtypes) for dtypes in ranks if dtypes]
         for other in lesser:
             if _kind(other) > _kind(dtype):
@@ -159,7 +172,11 @@ class Call:
         if order:
             out.value = out.value.expand([shape[d] for d in order]).permute(inverse(order))  # type: ignore[misc]
         elif not self.results and out.order is None and len(shape) > 1:
-            full = (v for v in self.views if len(v.shape) == len(shape) and all(a == b for a, b in zip(v.shape, shape, strict=True)))
+            full = (
+                v
+                for v in self.views
+                if len(v.shape) == len(shape) and all(a == b for a, b in zip(v.shape, shape, strict=True))
+            )
             out.order = next((view.preserved_order() for view in full), None)
         out.value = out.value.expand(shape)  # type: ignore[arg-type]
 

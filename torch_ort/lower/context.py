@@ -89,7 +89,9 @@ class Graph(Builder):
 
     def order_of(self, operand: Value) -> list[int]:
         """The dims of `operand` in memory, outermost first, for a result that keeps its layout."""
-        return self.views[operand][1].preserved_order() if operand in self.views else list(range(operand.rank))
+        return (
+            self.views[operand][1].preserved_order() if operand in self.views else list(range(operand.rank))
+        )
 
     def format_of(self, *operands: Value) -> list[int] | None:
         """The order of dims for channels_last, if any of `operands` has that memory format."""

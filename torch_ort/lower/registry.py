@@ -87,7 +87,9 @@ def lowering(
         for op in map(_overload, ops):
             rule = promote or ("common" if elementwise else None)
             schema = op._schema
-            _C.register_lowering(schema.name, schema.overload_name, len(LOWERINGS), elementwise, meta, fits, host)
+            _C.register_lowering(
+                schema.name, schema.overload_name, len(LOWERINGS), elementwise, meta, fits, host
+            )
             LOWERINGS.append(Lowering(op, function, elementwise, rule, keep, widen))
         return function
 

@@ -95,7 +95,9 @@ class Storage:
 
     def _input(self, view: View, offset: Int, shape: Shape) -> Value:
         for value in self._spans[-8:]:
-            if value.dtype == view.dtype and same((self._inputs[value].offset, *value.shape), (offset, *shape)):
+            if value.dtype == view.dtype and same(
+                (self._inputs[value].offset, *value.shape), (offset, *shape)
+            ):
                 return value
         self._spans.append(value := self.g.value(view.dtype, shape))
         self._inputs[value] = Input(self.slot, offset)

@@ -45,7 +45,9 @@ class View:
 
     def _by_stride(self) -> list[int]:
         """Dims, outermost first."""
-        return sorted(range(len(self.shape)), key=lambda d: (-hint(self.strides[d]), hint(self.shape[d]) == 1))
+        return sorted(
+            range(len(self.shape)), key=lambda d: (-hint(self.strides[d]), hint(self.shape[d]) == 1)
+        )
 
     def _is_dense_in(self, order: Sequence[int]) -> Number:
         dense: Number = True
@@ -109,7 +111,9 @@ def read(g: Builder, view: View, span: Span) -> Value:
     repeated = [hint(n) != 1 and holds(s == 0) for n, s in zip(view.shape, view.strides, strict=True)]
     if any(repeated):
         shape = tuple(1 if r else n for r, n in zip(repeated, view.shape, strict=True))
-        return read(g, View(view.dtype, shape, view.strides, view.offset, view.capacity), span).expand(view.shape)
+        return read(g, View(view.dtype, shape, view.strides, view.offset, view.capacity), span).expand(
+            view.shape
+        )
     if (order := view.dense_order) is not None:
         return span(view.offset, tuple(view.shape[d] for d in order)).permute(inverse(order))
     if (box := _read_box(g, view, span)) is not None:
