@@ -1,0 +1,13 @@
+"""Reverse-mode differentiation of ONNX graphs, into standard ONNX at the graph's own opset."""
+
+from . import (  # noqa: F401 (importing a family registers its rules)
+    activations,
+    arithmetic,
+    indexing,
+    layout,
+    matrix,
+    reductions,
+)
+from .backward import differentiate
+
+__all__ = ["differentiate"]
