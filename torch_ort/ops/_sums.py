@@ -1,7 +1,8 @@
 """Sums and means that stay accurate however long they are, and exact for integers."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -34,23 +35,52 @@ def as_rows(x: Value, dims: Dims) -> Value:
     return x.permute(kept + axes).reshape((count(x, kept), count(x, axes)))
 
 
+def in_stored_order(
+    reduce: Callable[[Value, list[int], bool], Value], x: Value, dims: Dims, keepdim: bool
+) -> Value:
+    """`reduce(x, axes, keepdim)`, where a permuted `x` is reduced as it lies, and only the result is moved."""
+    axes, node = axes_of(x, dims), x.made_by("Transpose")
+    if node is None:
+        return reduce(x, axes, keepdim)
+    order = node.attrs["perm"]
+    kept = [order[d] for d in range(x.rank) if d not in axes]
+    y = reduce(node.operands[0], sorted(order[d] for d in axes), False)
+    return y.permute([sorted(kept).index(d) for d in kept]).reshape(reduced_shape(x, axes, keepdim))
+
+
 def total(x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
     """The sum of `x` over `dims`, in its own dtype; that of bools is int64."""
-    g, axes, shape = x.g, axes_of(x, dims), reduced_shape(x, dims, keepdim)
-    dtype = torch.int64 if x.dtype == torch.bool else x.dtype
-    if not axes:
-        return x.cast(dtype)
-    if x.is_empty:
-        return g.full(shape, 0, dtype)
-    if x.dtype == torch.int64:
-        # ReduceSum adds integers as doubles, and saturates; MatMul is exact, and wraps.
-        rows = as_rows(x, axes)
-        return (rows @ g.full((rows.shape[1], 1), 1, dtype)).reshape(shape)
-    if not x.is_float:
-        return x.cast(torch.int64).reduce("ReduceSum", axes, keepdim).cast(dtype)
-    return x.cast(torch.float64).reduce("ReduceSum", axes, keepdim).cast(dtype)
+    return in_stored_order(_float_total if x.is_float else _integer_total, x, dims, keepdim)
+
+
+def total_of_squares(x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
+    """`total(x * x)` for floats, in one pass."""
+    return in_stored_order(functools.partial(_float_total, squares=True), x, dims, keepdim)
 
 
 def mean(x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
     """The mean of the floats `x` over `dims`; NaN if there are none."""
     return total(x, dims, keepdim) / count(x, dims)
+
+
+def _float_total(x: Value, axes: list[int], keepdim: bool, squares: bool = False) -> Value:
+    g, terms = x.g, x * x if squares else x
+    if not axes:
+        return terms
+    if x.is_empty:
+        return g.full(reduced_shape(x, axes, keepdim), 0, x.dtype)
+    # In float32, ReduceSum is off by a percent after a few million terms.
+    twin = terms.cast(torch.float64).reduce("ReduceSum", axes, keepdim).cast(x.dtype)
+    return twin
+
+
+def _integer_total(x: Value, axes: list[int], keepdim: bool) -> Value:
+    g, shape = x.g, reduced_shape(x, axes, keepdim)
+    dtype = torch.int64 if x.dtype == torch.bool else x.dtype
+    if x.is_empty:
+        return g.full(shape, 0, dtype)
+    if not axes or x.dtype == torch.bool:
+        return x.cast(dtype).reduce("ReduceSum", axes, keepdim)
+    # ReduceSum adds integers as doubles, and saturates; MatMul is exact, and wraps.
+    rows = as_rows(x, axes).cast(torch.int64)
+    return (rows @ g.full((rows.shape[1], 1), 1, torch.int64)).reshape(shape).cast(dtype)

@@ -1,36 +1,218 @@
 """Matrix products."""
 
+import math
+
 import torch
 
-from ..lower import Graph, Number, Value, lowering, require
+from ..lower import Graph, Number, Value, broadcast, lowering, require, same, wrap_dim
+from ._kernels import require_kernel
+from ._sums import total
 
 aten = torch.ops.aten
+
+# The orders of a batch's dims that FusedMatMul reads in place, with its flags `trans` and `transBatch`.
+_READABLE_ORDERS = {(0, 2, 1): (1, 0), (1, 0, 2): (0, 1), (1, 2, 0): (1, 1)}
+
+
+def _uncover(x: Value) -> Value:
+    """`x` with its Transpose last, if it has one that widening hides."""
+    narrow = x.source("Cast")
+    if narrow is not x and (node := narrow.made_by("Transpose")):
+        return node.operands[0].cast(x.dtype).permute(node.attrs["perm"])
+    return x
 
 
 def product(g: Graph, a: Value, b: Value, addend: Value | None = None) -> Value:
     """`a @ b + addend` for matrices. A transposed operand is a flag of Gemm, not a copy."""
     shape = (a.shape[0], b.shape[1])
-    if a.shape[1] == 0:  # Some providers crash on this.
+    if a.is_empty or b.is_empty:  # Some providers crash on this.
         return g.full(shape, 0, a.dtype) if addend is None else addend.expand(shape)
     if not a.is_float:
         return a @ b if addend is None else a @ b + addend
+    a, b = _uncover(a), _uncover(b)
     left, right = a.source("Transpose"), b.source("Transpose")
     g.weight(right)
-    operands = [left, right] if addend is None else [left, right, addend]
+    operands = [left, right] if addend is None else [left, right, addend.source("Expand")]
     return g.op("Gemm", *operands, shape=shape, transA=int(left is not a), transB=int(right is not b))
+
+
+def _without_repeats(x: Value) -> Value:
+    """A batch that repeats one matrix, as a batch of one."""
+    source = x.source("Expand")
+    return source if source is not x and source.rank == 3 and same(source.shape[1:], x.shape[1:]) else x
+
+
+def _in_place(x: Value) -> tuple[Value, int, int]:
+    """What FusedMatMul should read for the batch `x`, and with which flags."""
+    x = _uncover(x)
+    if (node := x.made_by("Transpose")) and (flags := _READABLE_ORDERS.get(tuple(node.attrs["perm"]))):
+        if flags[1]:
+            return node.operands[0], *flags
+        source, trans, trans_batch = _in_place(node.operands[0])
+        return source, 1 - trans, trans_batch
+    # `matmul` copies a permuted operand to join its batch dims. A copy that keeps rows whole is far cheaper.
+    heads = x.source("Reshape")
+    node = heads.made_by("Transpose")
+    if (
+        node
+        and heads.rank > 3
+        and node.attrs["perm"][-2] == heads.rank - 1
+        and same(heads.shape[-2:], x.shape[1:])
+    ):
+        return heads.transpose().reshape((x.shape[0], x.shape[2], x.shape[1])), 1, 0
+    return x, 0, 0
+
+
+def batch_product(g: Graph, a: Value, b: Value) -> Value:
+    """`a @ b` for two batches of equally many matrices."""
+    shape = (a.shape[0], a.shape[1], b.shape[2])
+    if a.is_empty or b.is_empty:
+        return g.full(shape, 0, a.dtype)
+    single = _without_repeats(b)
+    a, b = (_without_repeats(a), b) if single is b else (a, single)
+    if g.own_kernels and a.dtype == torch.float32:
+        (left, trans_a, batch_a), (right, trans_b, batch_b) = _in_place(a), _in_place(b)
+        if left is not a or right is not b:
+            flags = {"transA": trans_a, "transB": trans_b, "transBatchA": batch_a, "transBatchB": batch_b}
+            return g.node("FusedMatMul", [left, right], [(a.dtype, shape)], "com.microsoft", **flags)[0]
+    return g.op("MatMul", a, b, shape=shape)
+
+
+def _require_one_dtype(g: Graph, *operands: Value) -> None:
+    first, *others = map(g.dtype_of, operands)
+    for other in others:
+        require(
+            first == other,
+            f"{g.op_name}: expected operands to have the same dtype, but got: {first} != {other}",
+        )
+    require_kernel(g, first != torch.bool)
+
+
+def _scaled(x: Value, factor: Number) -> Value:
+    return x if factor == 1 else x * factor
+
+
+def _addend(c: Value, beta: Number) -> Value | None:
+    """With `beta` zero, not even a NaN in `c` counts."""
+    return None if beta == 0 else _scaled(c, beta)
+
+
+def _combine(c: Value, beta: Number, value: Value, alpha: Number) -> Value:
+    addend, value = _addend(c, beta), _scaled(value, alpha)
+    return value if addend is None else value + addend
+
+
+def _affine(g: Graph, c: Value, a: Value, b: Value, beta: Number, alpha: Number) -> Value:
+    return product(g, a, b, _addend(c, beta)) if alpha == 1 else _combine(c, beta, product(g, a, b), alpha)
+
+
+def _require_expandable(c: Value, *shape: Number) -> None:
+    message = f"input of shape {list(c.shape)} cannot be expanded to the product's shape {list(shape)}"
+    require(c.rank <= len(shape), message)
+    for size, wanted in zip(reversed(c.shape), reversed(shape), strict=False):
+        require((size == wanted) | (size == 1), message)
 
 
 @lowering(aten.mm)
 def mm(g: Graph, a: Value, b: Value) -> Value:
-    first, second = g.dtype_of(a), g.dtype_of(b)
-    require(first == second, f"expected m1 and m2 to have the same dtype, but got: {first} != {second}")
+    _require_one_dtype(g, a, b)
     return product(g, a, b)
 
 
 @lowering(aten.addmm)
 def addmm(g: Graph, c: Value, a: Value, b: Value, beta: Number, alpha: Number) -> Value:
-    addend = None if beta == 0 else c if beta == 1 else c * beta
-    if alpha == 1:
-        return product(g, a, b, addend)
-    scaled = product(g, a, b) * alpha
-    return scaled if addend is None else scaled + addend
+    _require_one_dtype(g, a, b, c)
+    _require_expandable(c, a.shape[0], b.shape[1])
+    return _affine(g, c, a, b, beta, alpha)
+
+
+@lowering(aten._addmm_activation)
+def addmm_activation(
+    g: Graph, c: Value, a: Value, b: Value, beta: Number, alpha: Number, use_gelu: bool
+) -> Value:
+    y = addmm(g, c, a, b, beta, alpha)
+    return y * 0.5 * (1 + g.op("Erf", y * math.sqrt(0.5))) if use_gelu else g.op("Max", y, 0)
+
+
+@lowering(aten.bmm)
+def bmm(g: Graph, a: Value, b: Value) -> Value:
+    _require_one_dtype(g, a, b)
+    return batch_product(g, a, b)
+
+
+@lowering(aten.baddbmm)
+def baddbmm(g: Graph, c: Value, a: Value, b: Value, beta: Number, alpha: Number) -> Value:
+    _require_one_dtype(g, a, b, c)
+    return _combine(c, beta, batch_product(g, a, b), alpha)
+
+
+@lowering(aten.addbmm, meta=False)
+def addbmm(g: Graph, c: Value, a: Value, b: Value, beta: Number, alpha: Number) -> Value:
+    require(a.rank == 3, "batch1 must be a 3D tensor")
+    require(b.rank == 3, "batch2 must be a 3D tensor")
+    (count, rows, inner), (other_count, other_inner, columns) = a.shape, b.shape
+    require(
+        count == other_count,
+        f"batch1 and batch2 must have same number of batches, got {count} and {other_count}",
+    )
+    require(
+        inner == other_inner,
+        f"Incompatible matrix sizes for bmm ({rows}x{inner} and {other_inner}x{columns})",
+    )
+    _require_one_dtype(g, a, b, c)
+    _require_expandable(c, rows, columns)
+    return _affine(g, c, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
+
+
+def _times_vector(g: Graph, a: Value, v: Value) -> Value:
+    return product(g, v.unsqueeze(0), a.transpose()).squeeze(0)
+
+
+@lowering(aten.mv, meta=False)
+def mv(g: Graph, a: Value, v: Value) -> Value:
+    require(a.rank == 2 and v.rank == 1, f"vector + matrix @ vector expected, got 1, {a.rank}, {v.rank}")
+    require(
+        a.shape[1] == v.shape[0], f"size mismatch, got mat ({a.shape[0]}x{a.shape[1]}), vec ({v.shape[0]})"
+    )
+    _require_one_dtype(g, a, v)
+    return _times_vector(g, a, v)
+
+
+@lowering(aten.addmv)
+def addmv(g: Graph, c: Value, a: Value, v: Value, beta: Number, alpha: Number) -> Value:
+    _require_one_dtype(g, a, v, c)
+    return _combine(c, beta, _times_vector(g, a, v), alpha)
+
+
+@lowering(aten.dot, aten.vdot, meta=False)
+def dot(g: Graph, a: Value, b: Value) -> Value:
+    require(a.rank == b.rank == 1, f"1D tensors expected, but got {a.rank}D and {b.rank}D tensors")
+    _require_one_dtype(g, a, b)
+    sizes = f"{a.shape[0]} and {b.shape[0]}"
+    require(
+        a.shape[0] == b.shape[0], f"inconsistent tensor size, expected equally many elements, but got {sizes}"
+    )
+    return total(a * b)
+
+
+@lowering(aten._int_mm, meta=False)
+def int_mm(g: Graph, a: Value, b: Value) -> Value:
+    require(a.rank == b.rank == 2, f"_int_mm: Expected matrices, but got {a.rank}D and {b.rank}D tensors")
+    require(
+        a.shape[1] == b.shape[0],
+        f"_int_mm: Expected inner sizes to match, but got {a.shape[1]} and {b.shape[0]}",
+    )
+    require(
+        a.dtype in (torch.int8, torch.uint8), f"_int_mm: Expected self to be int8 or uint8, but got {a.dtype}"
+    )
+    require(b.dtype == torch.int8, f"_int_mm: Expected mat2 to be int8, but got {b.dtype}")
+    # MatMulInteger saturates pairs of products on CPUs without VNNI.
+    return product(g, a.cast(torch.int32), b.cast(torch.int32))
+
+
+@lowering(aten.linalg_cross)
+def cross(g: Graph, a: Value, b: Value, dim: int) -> Value:
+    _require_one_dtype(g, a, b)
+    dim, second, third = wrap_dim(dim, a.rank), g.ints([1, 2, 0]), g.ints([2, 0, 1])
+    y = a.gather(dim, second) * b.gather(dim, third) - a.gather(dim, third) * b.gather(dim, second)
+    return y.expand(broadcast(a.shape, b.shape))
