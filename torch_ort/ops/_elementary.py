@@ -1,0 +1,81 @@
+"""Elementary functions that ONNX lacks or ORT computes poorly, built from nodes that fuse."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from ..lower import Number, Value
+
+
+def maximum(a: Value, b: Value | Number) -> Value:
+    return a.g.op("Max", a, b)
+
+
+def minimum(a: Value, b: Value | Number) -> Value:
+    return a.g.op("Min", a, b)
+
+
+def isinf(x: Value) -> Value:
+    return abs(x).eq(math.inf) if x.is_float else x.g.scalar(False, torch.bool)
+
+
+def sign(x: Value) -> Value:
+    """0 for NaN, where ONNX's Sign gives NaN."""
+    return (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+
+
+def is_negative(x: Value) -> Value:
+    """True for -0.0 too."""
+    return x + 1 / x < 0
+
+
+def floor(x: Value) -> Value:
+    return x.g.op("Floor", x)
+
+
+def nearest(x: Value) -> Value:
+    """The nearest whole number, with ties to even."""
+    return x.g.op("Round", x)
+
+
+def trunc(x: Value) -> Value:
+    # ORT's Where keeps the sign of a zero only in its last operand.
+    return x.g.where(x > 0, floor(x), x.g.op("Ceil", x))
+
+
+def sin(x: Value) -> Value:
+    return x.g.op("Sin", x)
+
+
+def cos(x: Value) -> Value:
+    return x.g.op("Cos", x)
+
+
+def tanh(x: Value) -> Value:
+    return x.g.op("Tanh", x)
+
+
+def sigmoid(x: Value) -> Value:
+    """ORT's Sigmoid has a relative error of 0.26 at -15."""
+    return 1 / (1 + (-x).exp())
+
+
+def expm1(x: Value) -> Value:
+    """exp(x) - 1, with no cancellation near 0."""
+    return tanh(x * 0.5) * (x.exp() + 1)
+
+
+def log1p(x: Value) -> Value:
+    """log(1 + x), corrected for the part of `x` that the sum rounds away."""
+    rounded = 1 + x
+    kept, log = rounded - 1, rounded.log()
+    return x.g.where(kept.ne(0), x.g.where(kept.eq(x), log, log * (x / kept)), x)
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Coefficients come lowest power first."""
+    total = x * coefficients[-1]
+    for coefficient in coefficients[-2:0:-1]:
+        total = (total + coefficient) * x
+    return total + coefficients[0]

@@ -1,0 +1,115 @@
+"""Elementary functions of one operand: signs, rounding, roots, logarithms and trigonometry."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch._ops import OpOverloadPacket
+
+from ..lower import Graph, Number, Value, lowering
+from ._elementary import cos, expm1, floor, log1p, nearest, sign, sin, tanh, trunc
+from ._operands import require_float, require_not_bool
+
+aten = torch.ops.aten
+
+
+def _node(op: str) -> Callable[[Value], Value]:
+    return lambda x: x.g.op(op, x)
+
+
+def _logarithm(x: Value, base: int) -> Value:
+    """Exact for the powers of `base`, as callers round it."""
+    if x.dtype != torch.float64:
+        return x.cast(torch.float64).log() / math.log(base)
+    log = x.log() / math.log(base)
+    return x.g.where((x.g.scalar(base, x.dtype) ** nearest(log)).eq(x), nearest(log), log)
+
+
+_REAL_FUNCTIONS: dict[OpOverloadPacket, Callable[[Value], Value]] = {
+    aten.reciprocal: lambda x: 1 / x,
+    aten.sqrt: Value.sqrt,
+    aten.rsqrt: lambda x: 1 / x.sqrt(),
+    aten.exp: Value.exp,
+    aten.exp2: lambda x: x.g.scalar(2, x.dtype) ** x,
+    aten.expm1: expm1,
+    aten.log: Value.log,
+    aten.log2: lambda x: _logarithm(x, 2),
+    aten.log10: lambda x: _logarithm(x, 10),
+    aten.log1p: log1p,
+    aten.sin: sin,
+    aten.cos: cos,
+    aten.tan: lambda x: sin(x) / cos(x) if x.dtype == torch.float64 else x.g.op("Tan", x),
+    aten.sinc: lambda x: x.g.where(x.eq(0), 1, sin(x * math.pi) / (x * math.pi)),
+    aten.asin: _node("Asin"),
+    aten.acos: _node("Acos"),
+    aten.atan: _node("Atan"),
+    aten.sinh: _node("Sinh"),
+    aten.cosh: _node("Cosh"),
+    aten.tanh: tanh,
+    aten.asinh: _node("Asinh"),
+    aten.acosh: _node("Acosh"),
+    aten.atanh: _node("Atanh"),
+    aten.angle: lambda x: x.g.where(x.isnan(), x, (x < 0).cast(x.dtype) * math.pi),
+}
+_ROUNDINGS = {aten.floor: floor, aten.ceil: _node("Ceil"), aten.round: nearest, aten.trunc: trunc}
+
+
+def _define_real_function(op: OpOverloadPacket, function: Callable[[Value], Value]) -> None:
+    @lowering(op, elementwise=True, promote="float")
+    def apply(g: Graph, x: Value) -> Value:
+        return function(x).cast(x.dtype)
+
+
+def _define_rounding(op: OpOverloadPacket, function: Callable[[Value], Value]) -> None:
+    @lowering(op, elementwise=True)
+    def apply(g: Graph, x: Value) -> Value:
+        require_not_bool(g)
+        return function(x) if x.is_float else x
+
+
+for _op, _function in _REAL_FUNCTIONS.items():
+    _define_real_function(_op, _function)
+for _op, _function in _ROUNDINGS.items():
+    _define_rounding(_op, _function)
+
+
+@lowering(aten.round.decimals, elementwise=True)
+def round_to_decimals(g: Graph, x: Value, decimals: int) -> Value:
+    if decimals == 0 and not x.is_float:
+        require_not_bool(g)
+        return x
+    require_float(g)
+    scale = 10.0 ** abs(decimals) if abs(decimals) <= 308 else math.inf
+    return nearest(x * scale) / scale if decimals >= 0 else nearest(x / scale) * scale
+
+
+@lowering(aten.frac, elementwise=True)
+def frac(g: Graph, x: Value) -> Value:
+    require_float(g)
+    return x - trunc(x)
+
+
+@lowering(aten.neg, elementwise=True)
+def neg(g: Graph, x: Value) -> Value:
+    return -x
+
+
+@lowering(aten.abs, elementwise=True)
+def abs_(g: Graph, x: Value) -> Value:
+    require_not_bool(g)
+    return abs(x)
+
+
+@lowering(aten.sign, aten.sgn, elementwise=True)
+def sign_(g: Graph, x: Value) -> Value:
+    return x if x.dtype == torch.bool else sign(x)
+
+
+@lowering(aten.nan_to_num, elementwise=True)
+def nan_to_num(g: Graph, x: Value, nan: Number | None, posinf: Number | None, neginf: Number | None) -> Value:
+    if not x.is_float:
+        return x
+    largest = torch.finfo(g.dtype).max
+    result = g.where(x.isnan(), 0 if nan is None else nan, x)
+    result = g.where(x.eq(math.inf), largest if posinf is None else posinf, result)
+    return g.where(x.eq(-math.inf), -largest if neginf is None else neginf, result)
