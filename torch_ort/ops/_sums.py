@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from ..graph import Int, Value
-from ..graph.shapes import wrap_dim
+from ..lower import Graph, Int, Value, wrap_dim
 
 Dims = Sequence[int] | None
 """All dims if None, none if empty."""
@@ -38,7 +37,7 @@ def as_rows(x: Value, dims: Dims) -> Value:
 def in_stored_order(
     reduce: Callable[[Value, list[int], bool], Value], x: Value, dims: Dims, keepdim: bool
 ) -> Value:
-    """`reduce(x, axes, keepdim)`, where a permuted `x` is reduced as it lies, and only the result is moved."""
+    """`reduce(x, axes, keepdim)`, with a permuted `x` reduced as it lies, so that only the result moves."""
     axes, node = axes_of(x, dims), x.made_by("Transpose")
     if node is None:
         return reduce(x, axes, keepdim)
@@ -71,7 +70,9 @@ def _float_total(x: Value, axes: list[int], keepdim: bool, squares: bool = False
         return g.full(reduced_shape(x, axes, keepdim), 0, x.dtype)
     # In float32, ReduceSum is off by a percent after a few million terms.
     twin = terms.cast(torch.float64).reduce("ReduceSum", axes, keepdim).cast(x.dtype)
-    return twin
+    if not isinstance(g, Graph):
+        return twin
+    return g.kernel("Sum", [x], [twin], axes=axes, keepdims=int(keepdim), squares=int(squares))[0]
 
 
 def _integer_total(x: Value, axes: list[int], keepdim: bool) -> Value:
