@@ -1,8 +1,10 @@
 """Copies and fills, on which PyTorch builds `clone`, `to`, `zeros` and the like."""
 
+from typing import Any
+
 import torch
 
-from ..lower import Graph, Value, lowering
+from ..lower import Graph, Value, composite, lowering, require
 
 aten = torch.ops.aten
 
@@ -20,3 +22,17 @@ def fill_(g: Graph, x: Value, value: Value) -> None:
 @lowering(aten.zero_, widen=False, meta=False)
 def zero_(g: Graph, x: Value) -> None:
     g.write(x, g.scalar(0, x.dtype))
+
+
+@lowering(aten.fill_.Tensor, widen=False, meta=False)
+def fill_from_tensor_(g: Graph, x: Value, value: Value) -> None:
+    require(
+        value.rank == 0,
+        f"fill_ only supports 0-dimension value tensor but got tensor with {value.rank} dimensions.",
+    )
+    g.write(x, value)
+
+
+@composite(aten._efficientzerotensor)
+def efficient_zeros(size: list[int], **options: Any) -> torch.Tensor:
+    return torch.zeros(size, **options)
