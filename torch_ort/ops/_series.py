@@ -1,13 +1,16 @@
-"""Approximates a smooth function in a graph, from its values on the host."""
+"""Special functions as series in a graph."""
 
-import functools
 import math
 from collections.abc import Callable
 
-from ..lower import Value
+import torch
+from torch._ops import OpOverloadPacket
+
+from ..lower import Graph, Value, lowering
+
+Function = Callable[[Value], Value]
 
 
-@functools.cache
 def _coefficients(function: Callable[[float], float], terms: int) -> list[float]:
     def cosine(multiple: int) -> float:
         return math.cos(math.pi * (multiple % (4 * terms)) / (2 * terms))
@@ -23,3 +26,16 @@ def chebyshev(t: Value, function: Callable[[float], float], terms: int) -> Value
     for coefficient in reversed(middle):
         total, previous = 2 * t * total - previous + coefficient, total
     return t * total - previous + first / 2
+
+
+def in_float64(*ops: OpOverloadPacket) -> Callable[[Function], Function]:
+    """Defines `ops` by a function of one float64 operand, whose series would lose digits in float32."""
+
+    def define(function: Function) -> Function:
+        @lowering(*ops, elementwise=True, promote="float")
+        def apply(g: Graph, x: Value) -> Value:
+            return function(x.cast(torch.float64)).cast(x.dtype)
+
+        return function
+
+    return define
