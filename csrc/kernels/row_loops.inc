@@ -1,0 +1,151 @@
+// The loops of rows.h, for vectors of kLanes floats.
+
+#include "kernels/simd_math.inc"
+
+using HalfFloats = float __attribute__((vector_size(2 * kLanes)));
+using Doubles = double __attribute__((vector_size(4 * kLanes)));
+
+constexpr int64_t kStep = kLanes, kHalfStep = kLanes / 2;
+
+inline Doubles load_as_doubles(const float* from) {
+#ifdef TORCH_ORT_WIDEN
+  return TORCH_ORT_WIDEN(from);
+#else
+  HalfFloats x;
+  std::memcpy(&x, from, sizeof x);
+  return __builtin_convertvector(x, Doubles);
+#endif
+}
+
+// The first `count` floats, then `filler`.
+inline Floats load_part(const float* from, int64_t count, float filler) {
+  Floats x = splat(filler);
+  std::memcpy(&x, from, count * sizeof(float));
+  return x;
+}
+
+// Combines the lanes of a vector of T, half against half.
+template <class T, class Vector, class Combine>
+inline T fold(Vector x, Combine combine) {
+  if constexpr (sizeof x == 2 * sizeof(T)) {
+    return combine(x[0], x[1]);
+  } else {
+    typedef T Half __attribute__((vector_size(sizeof(Vector) / 2)));
+    Half halves[2];
+    std::memcpy(halves, &x, sizeof x);
+    return fold<T>(combine(halves[0], halves[1]), combine);
+  }
+}
+
+struct Plus {
+  template <class T>
+  T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+struct Larger {
+  template <class T>
+  T operator()(T a, T b) const {
+    return a > b ? a : b;
+  }
+};
+
+// Sums in double precision, where `grad` is null for the deviations' own.
+[[gnu::always_inline]] inline Sums sums(const float* grad, const float* x, double center, int64_t n) {
+  Doubles plain[2]{}, product[2]{};
+  int64_t i = 0;
+  for (; i + kStep <= n; i += kStep) {
+    for (int half = 0; half < 2; ++half) {
+      Doubles b = load_as_doubles(x + i + half * kHalfStep) - center;
+      Doubles a = grad ? load_as_doubles(grad + i + half * kHalfStep) : b;
+      plain[half] += a;
+      product[half] += a * b;
+    }
+  }
+  Sums result{fold<double>(plain[0] + plain[1], Plus()), fold<double>(product[0] + product[1], Plus())};
+  for (; i < n; ++i) {
+    double b = x[i] - center, a = grad ? grad[i] : b;
+    result.plain += a;
+    result.product += a * b;
+  }
+  return result;
+}
+
+Sums deviations(const float* x, float center, int64_t n) { return sums(nullptr, x, center, n); }
+
+[[gnu::nonnull]] Sums gradient_sums(const float* grad, const float* x, float center, int64_t n) {
+  return sums(grad, x, center, n);
+}
+
+void add_to_columns(const float* grad, const float* x, const float* centers, double* __restrict plain,
+                    double* __restrict product, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) {
+    double b = double{x[i]} - centers[i], a = grad ? grad[i] : b;
+    plain[i] += a;
+    product[i] += a * b;
+  }
+}
+
+void layer_norm(const float* x, float mean, float rstd, const float* weight, const float* bias,
+                float* __restrict y, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) y[i] = (x[i] - mean) * rstd * weight[i] + bias[i];
+}
+
+void layer_norm_backward(const float* grad, const float* x, float mean, float rstd, const float* weight,
+                         float* __restrict grad_x, float* __restrict grad_weight, float* __restrict grad_bias,
+                         int64_t n) {
+  for (int64_t i = 0; i < n; ++i) {
+    grad_x[i] = grad[i] * weight[i];
+    grad_weight[i] += grad[i] * ((x[i] - mean) * rstd);
+    grad_bias[i] += grad[i];
+  }
+  Sums total = gradient_sums(grad_x, x, mean, n);
+  float offset = total.plain / n, slope = total.product / n * rstd * rstd;
+  for (int64_t i = 0; i < n; ++i) grad_x[i] = (grad_x[i] - offset - (x[i] - mean) * slope) * rstd;
+}
+
+// Zero where it would be subnormal, which is slow, and which every masked score would pass through.
+inline Floats exp_of_negative(Floats x) {
+  Ints vanishes = x < -87.f;
+  return vanishes ? Floats{} : exp(vanishes ? Floats{} : x);
+}
+
+float safe_softmax(const float* x, float* __restrict y, int64_t n) {
+  // Sums of this many floats lose next to nothing.
+  constexpr int64_t kBlock = 1024;
+  int64_t whole = n - n % kStep;
+  Floats tail = whole < n ? load_part(x + whole, n - whole, -kInfinity) : splat(-kInfinity), tops = tail;
+  for (int64_t i = 0; i < whole; i += kStep) tops = Larger()(load(x + i), tops);
+  // A NaN may be missed here, but not by the sum.
+  float top = fold<float>(tops, Larger());
+  if (top == -kInfinity) top = 0;
+
+  double sum = 0;
+  if (whole < n) {
+    tail = exp_of_negative(tail - top);
+    std::memcpy(y + whole, &tail, (n - whole) * sizeof(float));
+    sum = fold<float>(tail, Plus());
+  }
+  for (int64_t start = 0; start < whole; start += kBlock) {
+    Floats block{};
+    for (int64_t i = start, end = start + kBlock < whole ? start + kBlock : whole; i < end; i += kStep) {
+      Floats power = exp_of_negative(load(x + i) - top);
+      store(y + i, power);
+      block += power;
+    }
+    sum += fold<float>(block, Plus());
+  }
+  if (sum == 0) return 0;
+  float scale = 1 / static_cast<float>(sum);
+  for (int64_t i = 0; i < n; ++i) y[i] *= scale;
+  return top + __builtin_logf(sum);
+}
+
+void softmax_backward(const float* grad, const float* y, float* __restrict grad_x, int64_t n) {
+  float expected = gradient_sums(grad, y, 0, n).product;
+  for (int64_t i = 0; i < n; ++i) grad_x[i] = y[i] * (grad[i] - expected);
+}
+
+constexpr RowLoops kLoops{deviations,          gradient_sums, add_to_columns,  layer_norm,
+                          layer_norm_backward, safe_softmax,  softmax_backward};
