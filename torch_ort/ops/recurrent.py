@@ -1,0 +1,103 @@
+"""The gates of LSTM and GRU cells, which PyTorch leaves to any device but the CPU, and their gradients."""
+
+import torch
+
+from ..lower import Graph, Value, lowering, require, same
+from ._elementary import sigmoid, tanh
+from ._nn import require_same_dtype
+from ._operands import require_float
+from ._sums import total
+
+aten = torch.ops.aten
+
+
+def _split(g: Graph, x: Value, parts: int) -> list[Value]:
+    shape = (x.shape[0], x.shape[1] // parts)
+    if x.is_empty:
+        return [g.full(shape, 0, x.dtype)] * parts
+    return g.node("Split", [x], [(x.dtype, shape)] * parts, axis=1, num_outputs=parts)
+
+
+def _check(g: Graph, state: Value, *operands: tuple[Value | None, int]) -> None:
+    """Each operand comes with its width, as a multiple of that of `state`."""
+    require_float(g)
+    require(state.rank == 2, f"{g.op_name}: expected a state with 2 dims, but got {state.rank}")
+    for operand, multiple in operands:
+        if operand is not None:
+            require_same_dtype(g, state, operand)
+            shape = [state.shape[0], multiple * state.shape[1]][-max(operand.rank, 1) :]
+            message = f"{g.op_name}: expected a tensor of size {shape}, but got {list(operand.shape)}"
+            require(same(operand.shape, shape), message)
+
+
+def _plus(x: Value, other: Value | None) -> Value:
+    return x if other is None else x + other
+
+
+@lowering(aten._thnn_fused_lstm_cell, meta=False)
+def lstm_cell(
+    g: Graph,
+    from_input: Value,
+    from_hidden: Value,
+    cell: Value,
+    bias: Value | None,
+    hidden_bias: Value | None,
+) -> list[Value]:
+    _check(g, cell, (from_input, 4), (from_hidden, 4), (bias, 4), (hidden_bias, 4))
+    admit, keep, new, emit = _split(g, _plus(from_input, bias) + _plus(from_hidden, hidden_bias), 4)
+    admit, keep, new, emit = gates = [sigmoid(admit), sigmoid(keep), tanh(new), sigmoid(emit)]
+    cell = keep * cell + admit * new
+    return [emit * tanh(cell), cell, g.concat(gates, 1)]
+
+
+@lowering(aten._thnn_fused_lstm_cell_backward_impl, meta=False)
+def lstm_cell_backward(
+    g: Graph,
+    grad_hidden: Value | None,
+    grad_cell: Value | None,
+    old_cell: Value,
+    cell: Value,
+    gates: Value,
+    has_bias: bool,
+) -> list[Value | None]:
+    if grad_hidden is None and grad_cell is None:
+        return [None] * 3
+    _check(g, cell, (grad_hidden, 1), (grad_cell, 1), (old_cell, 1), (gates, 4))
+    admit, keep, new, emit = _split(g, gates, 4)
+    grad_hidden = g.scalar(0, cell.dtype) if grad_hidden is None else grad_hidden
+    squashed = tanh(cell)
+    grad_cell = _plus(grad_hidden * emit * (1 - squashed * squashed), grad_cell)
+    parts = [
+        grad_cell * new * admit * (1 - admit),
+        grad_cell * old_cell * keep * (1 - keep),
+        grad_cell * admit * (1 - new * new),
+        grad_hidden * squashed * emit * (1 - emit),
+    ]
+    grad_gates = g.concat(parts, 1)
+    return [grad_gates, grad_cell * keep, total(grad_gates, [0]) if has_bias else None]
+
+
+@lowering(aten._thnn_fused_gru_cell, meta=False)
+def gru_cell(
+    g: Graph,
+    from_input: Value,
+    from_hidden: Value,
+    hidden: Value,
+    bias: Value | None,
+    hidden_bias: Value | None,
+) -> list[Value]:
+    _check(g, hidden, (from_input, 3), (from_hidden, 3), (bias, 3), (hidden_bias, 3))
+    inputs, recurrent = _split(g, _plus(from_input, bias), 3), _split(g, _plus(from_hidden, hidden_bias), 3)
+    reset, keep = sigmoid(inputs[0] + recurrent[0]), sigmoid(inputs[1] + recurrent[1])
+    new = tanh(inputs[2] + reset * recurrent[2])
+    return [new + keep * (hidden - new), g.concat([reset, keep, new, hidden, recurrent[2]], 1)]
+
+
+@lowering(aten._thnn_fused_gru_cell_backward, meta=False)
+def gru_cell_backward(g: Graph, grad: Value, saved: Value, has_bias: bool) -> list[Value | None]:
+    _check(g, grad, (saved, 5))
+    reset, keep, new, hidden, recurrent = _split(g, saved, 5)
+    grad_new = grad * (1 - keep) * (1 - new * new)
+    shared = [grad_new * recurrent * reset * (1 - reset), grad * (hidden - new) * keep * (1 - keep)]
+    grad_gates = [g.concat([*shared, last], 1) for last in (grad_new, grad_new * reset)]
+    return [*grad_gates, grad * keep, *[total(v, [0]) if has_bias else None for v in grad_gates]]
