@@ -10,6 +10,7 @@ import safetensors
 import safetensors.torch
 import torch
 
+from .arrays import to_array, to_tensor
 from .files import PathLike, write_atomically
 
 FORMAT = "torch_ort.training"
@@ -68,11 +69,11 @@ def _check_header(name: str, metadata: Mapping[str, str], kind: str) -> None:
 def _encode(item: Any, where: str, tensors: dict[str, torch.Tensor]) -> Any:
     """`item` for JSON: itself, or a pair of a tag and contents. Tensors go to `tensors`, named by their place."""
 
-    def store(tensor: torch.Tensor) -> str:
+    def store(tensor: Any) -> str:
         key = where
         while key in tensors or key == "__metadata__":
             key += "'"
-        tensors[key] = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        tensors[key] = to_tensor(tensor)
         return key
 
     def inner(key: object, value: Any) -> Any:
@@ -80,16 +81,12 @@ def _encode(item: Any, where: str, tensors: dict[str, torch.Tensor]) -> Any:
 
     if isinstance(item, torch.Tensor):
         return ["tensor", store(item)]
-    if isinstance(item, np.ndarray | np.generic):
-        if item.dtype.name == "bfloat16":  # NumPy's comes from ml_dtypes, which PyTorch does not know.
-            return ["bfloat16 array", store(torch.from_numpy(np.array(item).view(np.uint16)))]
-        if item.dtype.kind in "biuf":
-            array = np.array(item, dtype=item.dtype.newbyteorder("="))
-            return ["array" if isinstance(item, np.ndarray) else "scalar", store(torch.from_numpy(array))]
+    if isinstance(item, np.ndarray | np.generic) and (item.dtype.kind in "biuf" or item.dtype == "bfloat16"):
+        return ["array" if isinstance(item, np.ndarray) else "scalar", store(item)]
     if item is None or isinstance(item, bool | int | float | str):
         return item
     if isinstance(item, bytes):
-        return ["bytes", store(torch.from_numpy(np.frombuffer(item, np.uint8).copy()))]
+        return ["bytes", store(np.frombuffer(item, np.uint8))]
     if isinstance(item, Mapping):
         return ["dict", [[inner(key, key), inner(key, value)] for key, value in item.items()]]
     for tag, sequence in _SEQUENCES.items():
@@ -106,13 +103,9 @@ def _decode(item: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
         case ["tensor", key]:
             return tensors[key]
         case ["array", key]:
-            return tensors[key].numpy()
-        case ["bfloat16 array", key]:
-            import ml_dtypes
-
-            return tensors[key].numpy().view(ml_dtypes.bfloat16)
+            return to_array(tensors[key])
         case ["scalar", key]:
-            return tensors[key].numpy()[()]
+            return to_array(tensors[key])[()]
         case ["bytes", key]:
             return tensors[key].numpy().tobytes()
         case ["dict", pairs]:

@@ -81,14 +81,14 @@ def l2_norm(values: Sequence[Value]) -> Value:
     return functools.reduce(operator.add, (_sum_of_squares(x.cast(dtype)) for x in values)).sqrt()
 
 
-def clip_factor(gradients: Sequence[Value], max_norm: float, epsilon: float = 0.0) -> Value:
-    """min(1, max_norm / (the joint norm + epsilon)), with no dims."""
-    norm = l2_norm(gradients) + epsilon if epsilon else l2_norm(gradients)
+def clip_factor(norm: Value, max_norm: float) -> Value:
+    """min(1, max_norm / norm), which is 1 and not NaN if both are zero."""
     return norm.g.where(norm <= max_norm, 1, max_norm / norm)
 
 
 def clip_by_norm(gradients: Sequence[Value], max_norm: float, epsilon: float = 0.0) -> list[Value]:
-    factor = clip_factor(gradients, max_norm, epsilon)
+    """Each gradient times min(1, max_norm / (their joint norm + epsilon))."""
+    factor = clip_factor(l2_norm(gradients) + epsilon, max_norm)
     return [gradient * factor.cast(gradient.dtype) for gradient in gradients]
 
 

@@ -1,0 +1,1 @@
+"""`OrtGradientOptimizer`: gradient descent on an ONNX graph, in the manner of scikit-learn."""

@@ -1,0 +1,1 @@
+"""`ORTTrainer`: a whole training step behind one call."""
