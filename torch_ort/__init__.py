@@ -8,6 +8,7 @@ from . import ops, testing
 from ._C import runtime_version
 from .capture import CapturedGraph, capture
 from .dlpack import ort_from_dlpack, ort_to_dlpack
+from .explanation import Explanation, explain
 from .modes import immediate, strict
 from .providers import (
     OrtDevice,
@@ -25,12 +26,14 @@ from .statistics import Stats, reset_stats, stats
 __version__ = "0.1.0"
 __all__ = [
     "CapturedGraph",
+    "Explanation",
     "OrtDevice",
     "Stats",
     "_register_provider_lib",
     "capture",
     "clear_training_ep_instances",
     "device",
+    "explain",
     "get_available_providers",
     "get_ort_device",
     "get_ort_device_provider_info",

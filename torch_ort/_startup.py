@@ -1,5 +1,6 @@
 """Loads the extension and makes `ort` a device of PyTorch."""
 
+import atexit
 import importlib
 import importlib.util
 import os
@@ -53,7 +54,8 @@ def _after_step(*_: Any) -> None:
 
 
 def _bound_devices() -> range:
-    return range(0 if _C.is_bad_fork() else _C.device_count())
+    # Under torch.compile the step is only being traced.
+    return range(0 if torch.compiler.is_compiling() or _C.is_bad_fork() else _C.device_count())
 
 
 def register_device() -> None:
@@ -64,3 +66,4 @@ def register_device() -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)
+    atexit.register(_C.wait_for_autograd)

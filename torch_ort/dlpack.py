@@ -9,7 +9,7 @@ from . import _C
 
 
 def ort_to_dlpack(tensor: torch.Tensor) -> Any:
-    """A capsule over the tensor's memory, labelled as the CPU's if it is. Ops on that memory then run at once."""
+    """A capsule over the tensor's memory, labelled as the CPU's if it is. Ops on it then run at once."""
     if not isinstance(tensor, torch.Tensor) or tensor.device.type != "ort":
         raise TypeError(
             f"ort_to_dlpack needs a tensor on an ort device, not {getattr(tensor, 'device', tensor)!r}"

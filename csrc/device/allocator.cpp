@@ -19,6 +19,7 @@ struct Usage {
   Stat allocations, bytes, reserved;
   int64_t refusals = 0;
   double fraction = 1;
+  bool was_used = false;
 };
 
 // Guards `usages` and `pinned_ranges`. A forked child frees tensors too, so a fork waits for it.
@@ -127,6 +128,7 @@ void note_allocated(c10::DeviceIndex device, size_t nbytes) {
     TORCH_CHECK_WITH(OutOfMemoryError, false, "ort:", int{device}, " is out of memory: tried to allocate ",
                      nbytes, " bytes, with ", used, " of ", limit, " allowed bytes in use.");
   }
+  usage.was_used = true;
   usage.allocations.increase(1);
   usage.bytes.increase(nbytes);
 }
@@ -136,6 +138,11 @@ void note_freed(c10::DeviceIndex device, size_t nbytes) {
   std::lock_guard guard(mutex);
   usages[device].allocations.decrease(1);
   usages[device].bytes.decrease(nbytes);
+}
+
+bool has_held_tensors(c10::DeviceIndex device) {
+  std::lock_guard guard(mutex);
+  return usages[device].was_used;
 }
 
 void set_memory_fraction(c10::DeviceIndex device, double fraction) {

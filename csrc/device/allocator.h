@@ -11,6 +11,8 @@ c10::DeviceAllocator& device_allocator();
 void note_allocated(c10::DeviceIndex device, size_t nbytes);
 void note_freed(c10::DeviceIndex device, size_t nbytes);
 
+bool has_held_tensors(c10::DeviceIndex device);
+
 // The share of the machine's memory that a device's tensors may take.
 void set_memory_fraction(c10::DeviceIndex device, double fraction);
 double memory_fraction(c10::DeviceIndex device);

@@ -1,6 +1,6 @@
 #include "dispatch/call.h"
 
-#include <ATen/MemoryOverlap.h>
+#include <ATen/EmptyTensor.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 
 #include "device/generator.h"
@@ -67,8 +67,10 @@ bool all_empty(const Layouts& layouts) {
 
 // A graph reads a storage as one dtype, so a view as another has to wait for what is queued.
 void watch(const at::Tensor& tensor, Buffer& buffer) {
-  TORCH_CHECK(tensor.numel() == 0 || buffer.nbytes > 0, "The tensor has ", tensor.numel(),
-              " elements, but its storage has been freed.");
+  size_t end = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
+                                                tensor.storage_offset());
+  TORCH_CHECK(end <= buffer.nbytes, "A tensor needs ", end, " bytes of a storage that was resized to ",
+              buffer.nbytes, ".");
   if (buffer.queued_as != c10::ScalarType::Undefined && buffer.queued_as != tensor.scalar_type()) {
     flush(buffer.device, "view as another dtype");
   }
@@ -148,7 +150,7 @@ bool record_call(const Overload& overload, Stack& stack, Results& results) {
 }
 
 bool run_composite(const Overload& overload, Stack& stack, Results& results) {
-  if (!overload.definition->composite(stack)) return false;
+  if (!overload.definition->composite || !overload.definition->composite(stack)) return false;
   at::AutoDispatchBelowADInplaceOrView no_autograd;
   for (size_t i = 0; i < results.size(); ++i) {
     const at::Tensor& value = stack[i].toTensor();
@@ -168,9 +170,8 @@ void call(const Overload& overload, const c10::OperatorHandle& op, Stack& stack)
   if (DryRun::active() && schema.is_mutable()) return finish(schema, stack, {});
   Results results = destinations(overload, schema, stack);
   Stack arguments = definition_arguments(overload, schema, stack, results);
-  bool is_composite = overload.definition->composite != nullptr;
-  if (!(is_composite ? run_composite : record_call)(overload, arguments, results))
-    return fall_back(op, &stack);
+  bool is_composite = overload.definition->lowering < 0 || !record_call(overload, arguments, results);
+  if (is_composite && !run_composite(overload, arguments, results)) return fall_back(op, &stack);
   if (is_composite && overload.form == Form::Direct) {
     torch::jit::drop(stack, schema.arguments().size());
     std::ranges::move(arguments, std::back_inserter(stack));

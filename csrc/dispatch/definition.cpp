@@ -28,8 +28,6 @@ void serve(const c10::OperatorHandle& op, Definition* definition, Form form, std
   Overload overload{definition, form, name, std::move(sources), &stats().ops[name]};
   if (auto found = overloads.find(name); found != overloads.end()) {
     // A definition of its own takes the place of a derived form.
-    TORCH_CHECK(form != Form::Direct || found->second.form != Form::Direct, name,
-                " is already defined on ort.");
     if (form == Form::Direct) found->second = std::move(overload);
     return;
   }
@@ -94,7 +92,14 @@ void define(Definition given) {
   const c10::FunctionSchema& schema = given.op.schema();
   TORCH_CHECK(!is_implicit(given.op), name_of(given.op),
               " is composed of other ops before it reaches a device; define those instead.");
-  auto* definition = new Definition(std::move(given));
+  static auto& definitions = *new std::map<std::string, Definition>;
+  auto [entry, is_new] = definitions.try_emplace(name_of(given.op), given);
+  Definition* definition = &entry->second;
+  if (!is_new) {
+    TORCH_CHECK(given.composite && !definition->composite, entry->first, " is already defined on ort.");
+    definition->composite = std::move(given.composite);
+    return;
+  }
   serve(definition->op, definition, Form::Direct);
   if (schema.is_mutable()) return;
   for (const auto& op : overloads_named(schema.name() + "_")) {

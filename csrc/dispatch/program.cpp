@@ -73,7 +73,7 @@ void Program::bind(size_t index, const Batch& batch, const std::shared_ptr<Provi
   if (port.kind == Read) {
     Buffer& buffer = *batch.slots[port.slot];
     offset = registers[port.offset] * itemsize;
-    TORCH_CHECK(offset + binding.nbytes <= buffer.nbytes, "A tensor reaches past the end of its storage.");
+    TORCH_INTERNAL_ASSERT(offset + binding.nbytes <= buffer.nbytes);
     block =
         &readable(buffer, memory, binding.is_constant ? provider_of(buffer.device) : provider, binding.block);
   } else if (port.kind == Update && !batch.slots[port.slot]->shared) {
@@ -88,10 +88,6 @@ void Program::bind(size_t index, const Batch& batch, const std::shared_ptr<Provi
   }
   if (port.kind == Patch) {
     Buffer& buffer = *batch.slots[port.slot];
-    size_t last = registers[port.offset];
-    for (size_t dim = 0; dim < port.shape.size(); ++dim)
-      last += (binding.shape[dim] - 1) * registers[port.numbers[dim]];
-    TORCH_CHECK((last + 1) * itemsize <= buffer.nbytes, "A tensor reaches past the end of its storage.");
     TORCH_CHECK(!buffer.shared || buffer.block.memory().is_host(),
                 "A tensor that was shared through DLPack in a ",
                 "provider's memory cannot be partly overwritten on another provider.");

@@ -3,6 +3,7 @@
 
 #include "device/allocator.h"
 #include "device/generator.h"
+#include "device/tensors.h"
 #include "dispatch/copy.h"
 #include "dispatch/modes.h"
 #include "dispatch/queue.h"
@@ -18,6 +19,22 @@ using WithoutGil = py::call_guard<py::gil_scoped_release>;
 c10::DeviceIndex checked(int64_t device) {
   check_index(device);
   return static_cast<c10::DeviceIndex>(device);
+}
+
+// Autograd's thread frees a finished backward pass after its caller has moved on. That takes the GIL, which
+// aborts the process if Python is exiting by then. An empty pass on each device returns only after that is
+// done.
+void wait_for_autograd() {
+  for (c10::DeviceIndex device = 0; device < kMaxDevices && !is_bad_fork(); ++device) {
+    if (!is_bound(device) || !has_held_tensors(device)) continue;
+    try {
+      at::AutoGradMode enabled(true);
+      at::Tensor leaf = make_tensor(device, {0}, {1}, at::kFloat).requires_grad_();
+      leaf.backward(leaf.detach());
+    } catch (
+        const c10::Error&) {  // Autograd refuses to run in some forked children, and then has no threads.
+    }
+  }
 }
 
 py::dict copy_of_stats() {
@@ -63,6 +80,7 @@ void bind_devices(py::module_& m) {
   m.def("set_memory_fraction",
         [](int64_t device, double share) { set_memory_fraction(checked(device), share); });
   m.def("memory_fraction", [](int64_t device) { return memory_fraction(checked(device)); });
+  m.def("wait_for_autograd", wait_for_autograd, WithoutGil());
   m.def("share", share);
   m.def("borrow", borrow);
 

@@ -1,4 +1,4 @@
-"""Replaces connected float32 elementwise nodes by one node of the fused kernel (csrc/kernels/elementwise.h)."""
+"""Replaces connected float32 elementwise nodes by the fused kernel (csrc/kernels/elementwise.h)."""
 
 from __future__ import annotations
 

@@ -86,18 +86,8 @@ def _widenings(g: Builder, node: Node) -> Iterator[tuple[list[Node], Node, list[
     for wide in (
         [torch.int64] if narrow == torch.uint64 and node.op in _SIGN_BLIND else _WIDER.get(narrow, [])
     ):
-        name = f"tensor({'float' if wide == torch.float32 else str(wide).removeprefix('torch.')})"
-
-        def widen(value: Value | None, position: int, accepted: list[set[str]]) -> Value | None:
-            allowed = name in accepted[min(position, len(accepted) - 1)]  # noqa: B023
-            return (
-                g.value(wide, value.shape)
-                if value is not None and value.dtype == narrow and allowed
-                else value
-            )  # noqa: B023
-
-        inputs = [widen(v, i, accepted_inputs) for i, v in enumerate(node.inputs)]
-        outputs = [widen(v, i, accepted_outputs) for i, v in enumerate(node.outputs)]
+        inputs = _retyped(g, node.inputs, accepted_inputs, narrow, wide)
+        outputs = _retyped(g, node.outputs, accepted_outputs, narrow, wide)
         before = [_cast(old, new) for old, new in zip(node.inputs, inputs, strict=True) if new is not old]
         after = [_cast(new, old) for old, new in zip(node.outputs, outputs, strict=True) if new is not old]
         if before:
@@ -106,6 +96,18 @@ def _widenings(g: Builder, node: Node) -> Iterator[tuple[list[Node], Node, list[
                 Node(node.op, inputs, node.attrs, outputs=[v for v in outputs if v is not None]),
                 after,
             )
+
+
+def _retyped(
+    g: Builder, values: Sequence[Value | None], accepted: list[set[str]], old: torch.dtype, new: torch.dtype
+) -> list[Value | None]:
+    """`values`, with a new one for each of dtype `old` whose place in the node accepts `new`."""
+    name = f"tensor({'float' if new == torch.float32 else str(new).removeprefix('torch.')})"
+    places = [*accepted, *accepted[-1:] * len(values)]
+    return [
+        g.value(new, value.shape) if value is not None and value.dtype == old and name in types else value
+        for value, types in zip(values, places, strict=False)
+    ]
 
 
 def _cast(source: Value | None, result: Value | None) -> Node:

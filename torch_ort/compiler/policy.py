@@ -1,4 +1,4 @@
-"""Finds the dtypes that a provider silently narrows or saturates, by asking it for sums that would show it."""
+"""Finds the dtypes that a provider silently narrows or saturates, by asking it for telling sums."""
 
 import torch
 

@@ -258,7 +258,7 @@ def hint(x: Any) -> Any:
 
 
 def holds(condition: Number) -> bool:
-    """Tests the condition of a shortcut: guarded if true, and not if false, as the long way is always right."""
+    """Tests the condition of a shortcut. It is guarded only if true, as the long way is always right."""
     return bool(hint(condition)) and bool(condition)
 
 

@@ -126,9 +126,11 @@ class Value:
         if dtype is None or dtype == self.dtype:
             return self
         # The host converts its own numbers, unless that would skip a rounding to this value's dtype.
-        if self.numbers is not None and self.dtype in (torch.int64, torch.float64) and self.g.symbolic:
-            if self.is_float or not any(isinstance(hint(n), float) for n in self.numbers):
-                return self.g.numbers(self.numbers, dtype, self.shape)
+        exact = self.dtype == torch.float64 or (
+            self.dtype == torch.int64 and not any(isinstance(hint(n), float) for n in self.numbers or ())
+        )
+        if self.numbers is not None and self.g.symbolic and exact:
+            return self.g.numbers(self.numbers, dtype, self.shape)
         return self.g.op("Cast", self, dtype=dtype, to=dtype)
 
     def reshape(self, shape: Sequence[Int]) -> Value:

@@ -147,7 +147,7 @@ class Call:
         return self._widen(self.g.scalar(scalar.number, dtype))
 
     def _promoted(self) -> torch.dtype | None:
-        """PyTorch's `result_type`: tensors, then 0-dim tensors, then numbers, each only if of a higher kind."""
+        """PyTorch's `result_type`: 0-dim tensors, then numbers, count only if they are of a higher kind."""
         if self.lowering.promote is None:
             return None
         default = self.description.default_dtype

@@ -21,7 +21,7 @@ class Unsupported(Exception):
 
 
 def require(condition: Number, message: str, error: type[Exception] = RuntimeError) -> None:
-    """Checks shapes, dtypes or arguments. It raises at the call, for whichever sizes the op is called with."""
+    """Checks shapes, dtypes or arguments. It raises at the call, for any sizes."""
     if not condition:
         raise error(message)
 
@@ -128,7 +128,7 @@ class Graph(Builder):
     def kernel(
         self, op: str, inputs: Sequence[Value | None], twins: Sequence[Value], **attrs: object
     ) -> list[Value]:
-        """Our own kernel `op` where it exists, on float32; elsewhere `twins`, its results in standard ONNX."""
+        """Our own kernel `op` on the CPU provider and float32; else `twins`, the same in standard ONNX."""
         floats = [v.dtype for v in (*inputs, *twins) if v is not None and v.is_float]
         if not self.own_kernels or any(dtype != torch.float32 for dtype in floats):
             return list(twins)

@@ -64,10 +64,11 @@ def lowering(
 ) -> Callable[[Function], Function]:
     """Defines `ops` on the device by a function from ONNX values to ONNX values.
 
-    The function takes a `Graph`, then the op's arguments in the order of its schema; it may omit the last ones.
-    A parameter's annotation says how a number reaches it: `Value` as a 0-dim tensor, `Number` as a symbol that
-    shapes do not depend on, `Int` as a symbol that they may, anything else as a plain number that is built into
-    the graph. It returns a `Value`, `Out` or None for each result. The in-place and `out=` forms are derived.
+    The function takes a `Graph`, then the op's arguments in the order of its schema; it may omit the last
+    ones. A parameter's annotation says how a number reaches it: `Value` as a 0-dim tensor, `Number` as a
+    symbol that shapes do not depend on, `Int` as a symbol that they may, anything else as a plain number that
+    is built into the graph. It returns a `Value`, `Out` or None for each result. The in-place and `out=`
+    forms are derived.
 
     Args:
         elementwise: Operands broadcast and are promoted, and the result keeps their layout.
@@ -75,9 +76,10 @@ def lowering(
             also turns integers to the default float; "compare" rounds numbers to that dtype first.
         keep: Parameters that are not promoted, such as a mask.
         widen: float16 and bfloat16 operands arrive as float32, and results are rounded once.
-        meta: Whether PyTorch's meta kernel gives the results' shapes, dtypes and strides and checks the arguments.
-            If not, they are those of the returned values, and the function makes its own checks with `require`.
-            The default is true, except for an elementwise op whose meta kernel would be Python's.
+        meta: Whether PyTorch's meta kernel gives the results' shapes, dtypes and strides and checks the
+            arguments. If not, they are those of the returned values, and the function makes its own checks
+            with `require`. The default is true, except for an elementwise op whose meta kernel would be
+            Python's.
         fits: Scalar arguments, by their name in the schema, that must convert to the first operand's dtype
             without overflow.
         host: Tensor arguments, by their name in the schema, that may be on the CPU, as indices may.
@@ -99,8 +101,8 @@ def lowering(
 def composite(*ops: Op) -> Callable[[Function], Function]:
     """Defines `ops` by a Python function on tensors: for results whose shape depends on data, and rare ops.
 
-    It runs at each call. It may return `NotImplemented` to ask for the CPU fallback. The in-place and `out=`
-    forms are derived.
+    It runs at each call or, if the op already has a lowering, at those for which that raises `Unsupported`.
+    It may return `NotImplemented` to ask for the CPU fallback. The in-place and `out=` forms are derived.
     """
 
     def register(function: Function) -> Function:

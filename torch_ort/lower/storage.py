@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from ..graph import Builder, Int, Value, hint, holds
@@ -61,7 +62,7 @@ class Storage:
         view = patches[0].view
         ordered = sorted(patches, key=lambda patch: hint(patch.view.offset))
         if all(p.view.dense_order is not None for p in ordered) and all(
-            holds(a.view.end <= b.view.offset) for a, b in zip(ordered, ordered[1:], strict=False)
+            holds(a.view.end <= b.view.offset) for a, b in pairwise(ordered)
         ):
             self.whole = self._join(ordered)
             return

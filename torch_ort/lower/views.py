@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import torch
 
@@ -72,7 +73,7 @@ class View:
         if self._is_dense_in(natural):
             return natural
         real = [d for d in self._by_stride() if self.strides[d] != 0]
-        for outer, inner in zip(real, real[1:], strict=False):
+        for outer, inner in pairwise(real):
             bool(self.strides[outer] >= self.strides[inner])
         remaining = iter(real)
         return [next(remaining) if d in real else d for d in natural]

@@ -1,0 +1,60 @@
+"""The fused elementwise kernel, on each instruction set, against float64."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import assert_matches_cpu, run_python
+
+import torch_ort
+
+SPECIAL = [0.0, -0.0, float("inf"), -float("inf"), float("nan"), 1e-40, 3e38, -3e38, 88.7, -103.0]
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "sqrt"])
+def test_functions_are_accurate_over_the_whole_range(name):
+    wide = torch.logspace(-38, 38, 5001)
+    x = torch.cat(
+        [wide, -wide, torch.linspace(-6, 6, 20001), torch.linspace(-100, 88, 5001), torch.tensor(SPECIAL)]
+    )
+    with torch_ort.capture() as graphs:
+        actual = getattr(x.to("ort"), name)().cpu()
+    assert graphs[0].provider_nodes == {"Elementwise": 1}
+    torch.testing.assert_close(
+        actual, getattr(x.double(), name)().float(), rtol=4e-7, atol=3e-45, equal_nan=True
+    )
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(), (), ()],
+        [(1031,), (1,), (1031,)],
+        [(3, 700), (700,), (3, 1)],
+        [(5, 6, 7, 7), (6, 1, 1), (5, 1, 7, 1)],
+        [(300, 1), (1, 1100), (300, 1100)],
+    ],
+)
+def test_a_chain_broadcasts_and_is_one_node(shapes):
+    def chain(a, b, mask):
+        return torch.where(mask & (a > b), a * b + 2, (a - b).abs()), a > b
+
+    a, b, c = map(torch.randn, shapes)
+    for _ in range(3):
+        with torch_ort.capture() as graphs:
+            assert_matches_cpu(chain, a, b, c > 0)
+    assert (
+        len(graphs) == 1
+        and graphs[0].provider_nodes["Elementwise"]
+        and "Where" not in graphs[0].provider_nodes
+    )
+
+
+@pytest.mark.parametrize("simd", ["baseline", "avx2"])
+def test_lesser_instruction_sets(simd):
+    arguments = ["-q", os.fspath(Path(__file__)), "-k", "not lesser"]
+    done = run_python(
+        f"import pytest; raise SystemExit(pytest.main({arguments}))", env={"TORCH_ORT_SIMD": simd}
+    )
+    assert "10 passed" in done.stdout
