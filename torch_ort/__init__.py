@@ -7,6 +7,7 @@ from . import _startup  # isort: skip (it loads the extension, which the rest ne
 from . import ops, testing
 from ._C import runtime_version
 from .capture import CapturedGraph, capture
+from .custom_ops import define_op
 from .dlpack import ort_from_dlpack, ort_to_dlpack
 from .explanation import Explanation, explain
 from .modes import immediate, strict
@@ -32,6 +33,7 @@ __all__ = [
     "_register_provider_lib",
     "capture",
     "clear_training_ep_instances",
+    "define_op",
     "device",
     "explain",
     "get_available_providers",

@@ -4,8 +4,8 @@ import math
 
 import torch
 
-from ..lower import Graph, Number, Value, broadcast, lowering, require, same, wrap_dim
-from ._kernels import require_kernel
+from ..lower import Graph, Number, Value, broadcast, composite, lowering, require, same, wrap_dim
+from ._operands import require_not_bool
 from ._sums import total
 
 aten = torch.ops.aten
@@ -85,7 +85,7 @@ def _require_one_dtype(g: Graph, *operands: Value) -> None:
             first == other,
             f"{g.op_name}: expected operands to have the same dtype, but got: {first} != {other}",
         )
-    require_kernel(g, first != torch.bool)
+    require_not_bool(g)
 
 
 def _scaled(x: Value, factor: Number) -> Value:
@@ -162,6 +162,13 @@ def addbmm(g: Graph, c: Value, a: Value, b: Value, beta: Number, alpha: Number) 
     _require_one_dtype(g, a, b, c)
     _require_expandable(c, rows, columns)
     return _affine(g, c, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
+
+
+@composite(aten.addbmm_)
+def addbmm_(c: torch.Tensor, a: torch.Tensor, b: torch.Tensor, **factors: float) -> torch.Tensor:
+    """Unlike other in-place ops, this one grows a tensor that only broadcasts to the result."""
+    result = torch.addbmm(c, a, b, **factors)
+    return c.resize_(result.shape).copy_(result)
 
 
 def _times_vector(g: Graph, a: Value, v: Value) -> Value:

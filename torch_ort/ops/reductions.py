@@ -5,7 +5,7 @@ import math
 import torch
 
 from ..lower import Graph, Number, Out, Value, composite, lowering, require, smax, smin
-from ._kernels import require_kernel
+from ._operands import require_not_bool
 from ._reducing import (
     accumulated_dtype,
     any_of,
@@ -48,7 +48,7 @@ def count_nonzero(g: Graph, x: Value, dims: list[int]) -> Value:
 @lowering(aten.trace, meta=False)
 def trace(g: Graph, x: Value) -> Value:
     require(x.rank == 2, f"trace: expected a matrix, but got tensor with dim {x.rank}")
-    require_kernel(g, x.dtype != torch.bool)
+    require_not_bool(g)
     diagonal = x if x.is_empty else x.flatten().gather(0, g.arange(smin(*x.shape)) * (x.shape[1] + 1))
     return sum_(g, diagonal, None, False, None)
 

@@ -5,7 +5,7 @@ import math
 import torch
 
 from ..lower import Graph, Out, Value, lowering
-from ._kernels import require_kernel
+from ._operands import require_float
 from ._reducing import accumulated_dtype, at_least_vector, converted
 from ._scanning import scan
 
@@ -41,7 +41,7 @@ def logcumsumexp(g: Graph, x: Value, dim: int) -> Out:
         gap = g.where(a.eq(b), 0, abs(a - b))  # Equal infinities have no difference.
         return [g.op("Max", a, b) + (1 + (-gap).exp()).log()]
 
-    require_kernel(g, x.is_float)
+    require_float(g)
     terms, dim = _accumulator(g, x, dim, None)
     return Out(x if x.is_empty else scan(add, [terms], dim)[0].reshape(x.shape), g.dtype)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..lower import Graph, Int, Number, Out, Value, composite, lowering, require, wrap_dim
-from ._kernels import require_kernel
+from ._operands import require_not_bool
 from ._ordering import ranking
 from ._reducing import any_of, extreme, pick
 from ._scanning import bits_for
@@ -49,7 +49,7 @@ def searchsorted(
             sorter.dtype == torch.int64, f"sorter must be a tensor of long dtype but got dtype {sorter.dtype}"
         )
         check(sorter.shape == sequence.shape, "boundary and sorter must have the same size")
-    require_kernel(g, x.dtype != torch.bool)
+    require_not_bool(g)
     dtype = torch.int32 if narrow else torch.int64
     if sequence.is_empty or x.is_empty:
         return Out(g.full(x.shape, 0, dtype))
@@ -88,7 +88,7 @@ def isin(g: Graph, x: Value, candidates: Value, assume_unique: bool, invert: boo
 def histc(g: Graph, x: Value, bins: Int, least: Number, most: Number) -> Out:
     """Takes integers too, as on CUDA: code for accelerators counts the tokens of each expert with it."""
     require(bins > 0, f"torch.histogram(): bins must be > 0, but got {bins} for dimension 0")
-    require_kernel(g, x.dtype != torch.bool)
+    require_not_bool(g)
     x = x.reshape([x.numel]).cast(None if x.is_float else torch.float64)
     if least == most and not x.is_empty:
         low, high = extreme(x, largest=False), extreme(x, largest=True)
@@ -128,7 +128,7 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Te
 
 
 def _runs(x: Tensor, order: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-    """The runs of equal slices in `x[order]`: the first slice of each, the run of each slice, and their lengths."""
+    """Of the runs of equal slices in `x[order]`: their first slices, the run of each slice, their lengths."""
     size = len(x)
     if size == 0:
         return x.clone(), x.new_empty(0, dtype=torch.int64), x.new_empty(0, dtype=torch.int64)

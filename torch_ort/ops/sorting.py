@@ -5,7 +5,7 @@ import math
 import torch
 
 from ..lower import Graph, Int, Value, lowering, require, wrap_dim
-from ._kernels import require_kernel
+from ._operands import require_not_bool
 from ._ordering import ranking
 from ._reducing import at_least_vector, extreme_index, pick, picked, require_elements
 from ._sums import reduced_shape, total
@@ -35,7 +35,7 @@ def topk(g: Graph, x: Value, k: Int, dim: int, largest: bool) -> tuple[Value, Va
 @lowering(aten.kthvalue, meta=False)
 def kthvalue(g: Graph, x: Value, k: Int, dim: int, keepdim: bool) -> tuple[Value, Value]:
     require_elements("kthvalue", x, dim)
-    require_kernel(g, x.dtype != torch.bool)
+    require_not_bool(g)
     vector, dim = at_least_vector(x, dim)
     require(
         (k >= 1) & (k <= vector.shape[dim]), f"kthvalue(): selected number k out of range for dimension {dim}"
@@ -45,7 +45,7 @@ def kthvalue(g: Graph, x: Value, k: Int, dim: int, keepdim: bool) -> tuple[Value
 
 def _median_index(g: Graph, x: Value, dim: int, skip_nan: bool) -> Value:
     """That of the lower of two middle elements."""
-    require_kernel(g, x.dtype != torch.bool)
+    require_not_bool(g)
     order, size = ranking(x, dim), x.shape[dim]
     middle = order.narrow(dim, (size - 1) // 2, 1)
     if not x.is_float:

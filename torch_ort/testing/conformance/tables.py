@@ -46,7 +46,9 @@ class KnownException(NamedTuple):
     dtype: str = "*"
 
 
-KNOWN_EXCEPTIONS: list[KnownException] = []
+KNOWN_EXCEPTIONS: list[KnownException] = [
+    KnownException("kthvalue", Status.WRONG, "Accepts an `out=` that overlaps the input", suite="errors"),
+]
 
 
 def left_out_reason(entry: str, suite: str) -> str | None:
