@@ -3,7 +3,7 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import ROOT
+from helpers import ROOT, run_python
 from torch.autograd import forward_ad
 
 import torch_ort
@@ -155,3 +155,7 @@ def test_the_ort_ops_check_their_arguments():
         torch.ops.ort.my_cat([x, x.T], 0)
     with pytest.raises(RuntimeError, match=r"to have shape \[3\]"):
         torch.ops.ort.batchnorm_inplace(x, x[0], x[0], x[0], x[:, 0], 1e-5, 0.9)
+
+
+def test_defined_ops_are_released_quietly_at_exit():
+    assert "Traceback" not in run_python("import torch_ort").stderr

@@ -53,7 +53,7 @@ def define_op(
         if namespace not in _libraries:
             _libraries[namespace] = torch.library.Library(namespace, "FRAGMENT")
         library = _libraries[namespace]
-        library.define(schema)
+        library.define(schema.partition("::")[2])
         op = getattr(getattr(getattr(torch.ops, namespace), name), parsed.overload_name or "default")
         register(op)(_with_checked_results(parsed, function))
         library.impl(op, _autograd_kernel(op, backward, setup_context), "Autograd", with_keyset=True)
