@@ -1,0 +1,182 @@
+"""Sampling images and volumes at the points of a grid.
+
+ONNX's GridSample has no gradient, and providers differ on points that are not finite. So both directions gather
+the neighbours of each point themselves.
+"""
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+
+from ..lower import Graph, Int, Value, lowering, require, smax
+from ._filters import cubic_slopes, cubic_weights
+from ._windows import require_dtype, require_same_dtype, require_shape, scatter_sum, volume
+
+aten = torch.ops.aten
+
+LINEAR, NEAREST, CUBIC = range(3)
+ZEROS, BORDER, REFLECTION = range(3)
+
+
+class Neighbour(NamedTuple):
+    """An element next to each point, along one dim."""
+
+    position: Value
+    is_inside: Value
+    weight: Value
+    slope: Value
+    """The derivative of the weight by the grid's coordinate."""
+
+
+def _confine(g: Graph, at: Value, size: Int, padding: int, align_corners: bool) -> tuple[Value, Value]:
+    """Moves coordinates into the input as `padding` says. Also gives the derivative of that."""
+    slope = g.scalar(1, at.dtype)
+    if padding == ZEROS:
+        return at, slope
+    if padding == REFLECTION:
+        low, period = (0.0, smax(2 * size - 2, 1)) if align_corners else (-0.5, 2 * size)
+        distance = abs(at - low)
+        there = distance - g.op("Floor", distance / period) * period
+        back = period - there
+        slope = g.where((there > back) ^ (at < low), -slope, slope)
+        at = g.op("Min", there, back) + low
+    slope = g.where((at > 0) & (at < size - 1), slope, 0)
+    return g.where(at > 0, g.op("Min", at, size - 1), 0), slope
+
+
+def _neighbours(
+    g: Graph, grid: Value, size: Int, mode: int, padding: int, align_corners: bool
+) -> list[Neighbour]:
+    half = (size - 1) / 2 if align_corners else size / 2
+    at, slope = (grid + 1) * half - (0 if align_corners else 0.5), g.scalar(half, grid.dtype)
+    if mode != CUBIC:
+        at, confining = _confine(g, at, size, padding, align_corners)
+        slope = slope * confining
+    floor, one = g.op("Floor", at), g.scalar(1, at.dtype)
+    t = at - floor
+    if mode == NEAREST:
+        places, weights, slopes = [g.op("Round", at)], [one], [one - one]
+    elif mode == LINEAR:
+        places, weights, slopes = [floor, floor + 1], [1 - t, t], [-one, one]
+    else:
+        places = [_confine(g, floor + offset, size, padding, align_corners)[0] for offset in (-1, 0, 1, 2)]
+        weights, slopes = cubic_weights(t), cubic_slopes(t)
+    inside = [(place >= 0) & (place < size) for place in places]
+    return [
+        Neighbour(g.where(is_inside, place, 0).cast(torch.int64), is_inside, weight, rate * slope)
+        for place, is_inside, weight, rate in zip(places, inside, weights, slopes, strict=True)
+    ]
+
+
+def _product(factors: Sequence[Value]) -> Value:
+    return functools.reduce(operator.mul, factors)
+
+
+def _sum(terms: Sequence[Value]) -> Value:
+    return functools.reduce(operator.add, terms)
+
+
+class Corner(NamedTuple):
+    """One neighbour of each point in all dims. Values are (batch, points, channels), or broadcast to that."""
+
+    position: Value
+    is_inside: Value
+    value: Value
+    along: Sequence[Neighbour]
+    """In the grid's order, which begins with the last dim."""
+
+    def times(self, factor: Value, slope_in: int | None = None) -> Value:
+        """`factor` times this corner's weight, or times its derivative by one coordinate."""
+        term = factor * _product(
+            [n.slope if dim == slope_in else n.weight for dim, n in enumerate(self.along)]
+        )
+        # For points that are not finite, PyTorch gives NaN in images and 0 in volumes.
+        return term if len(self.along) == 2 else factor.g.where(self.is_inside, term, 0)
+
+
+def _corners(
+    g: Graph, x: Value, grid: Value, mode: int, padding: int, align_corners: bool
+) -> Iterator[Corner]:
+    batch, channels, *sizes = x.shape
+    pixels = x.flatten(2).transpose().reshape([batch * volume(sizes), channels])
+    starts = (g.arange(batch) * volume(sizes)).reshape([batch, 1, 1])
+    points = grid.flatten(1, -2)
+    neighbours = [
+        _neighbours(g, points.narrow(2, dim, 1), size, mode, padding, align_corners)
+        for dim, size in enumerate(reversed(sizes))
+    ]
+    for outermost_first in itertools.product(*reversed(neighbours)):
+        position = _sum([n.position * volume(sizes[dim + 1 :]) for dim, n in enumerate(outermost_first)])
+        is_inside = functools.reduce(operator.and_, [n.is_inside for n in outermost_first])
+        value = g.where(is_inside, pixels.gather(0, (starts + position).squeeze(2)), 0)
+        yield Corner(position, is_inside, value, outermost_first[::-1])
+
+
+def _result_shape(g: Graph, x: Value, grid: Value, dims: int, mode: int, padding: int) -> list[Int]:
+    """Checks that the operands fit."""
+    shapes = f"but got input with sizes {list(x.shape)} and grid with sizes {list(grid.shape)}"
+    require(x.rank == grid.rank == dims + 2, f"grid_sampler(): expected {dims + 2}D input and grid, {shapes}")
+    require(
+        x.shape[0] == grid.shape[0],
+        f"grid_sampler(): expected grid and input to have same batch size, {shapes}",
+    )
+    require(
+        grid.shape[-1] == dims,
+        f"grid_sampler(): expected grid to have size {dims} in last dimension, {shapes}",
+    )
+    require(
+        volume(x.shape[2:]) != 0,
+        f"grid_sampler(): expected input to have non-empty spatial dimensions, {shapes}",
+    )
+    require(0 <= mode <= CUBIC and 0 <= padding <= REFLECTION, "grid_sampler(): unknown mode or padding mode")
+    require(dims == 2 or mode != CUBIC, "grid_sampler(): bicubic interpolation only supports 4D input")
+    require_dtype(g, x)
+    require_same_dtype(g, x, grid, "grid")
+    return [*x.shape[:2], *grid.shape[1:-1]]
+
+
+def _define(dims: int) -> None:
+    @lowering(getattr(aten, f"grid_sampler_{dims}d"), meta=False)
+    def grid_sampler(g: Graph, x: Value, grid: Value, mode: int, padding: int, align_corners: bool) -> Value:
+        shape = _result_shape(g, x, grid, dims, mode, padding)
+        if volume(shape) == 0:
+            return g.full(shape, 0, x.dtype)
+        corners = _corners(g, x, grid, mode, padding, align_corners)
+        return _sum([corner.times(corner.value) for corner in corners]).transpose().reshape(shape)
+
+    @lowering(getattr(aten, f"grid_sampler_{dims}d_backward"), meta=False)
+    def grid_sampler_backward(
+        g: Graph,
+        grad: Value,
+        x: Value,
+        grid: Value,
+        mode: int,
+        padding: int,
+        align_corners: bool,
+        wanted: list[bool],
+    ) -> list[Value | None]:
+        require_shape(g, grad, _result_shape(g, x, grid, dims, mode, padding), "grad_output")
+        require_same_dtype(g, x, grad, "grad_output")
+        by_input, by_grid = g.full(x.shape, 0, x.dtype), g.full(grid.shape, 0, x.dtype)
+        if not grad.is_empty:
+            corners, rows = (
+                list(_corners(g, x, grid, mode, padding, align_corners)),
+                grad.flatten(2).transpose(),
+            )
+            shares = [
+                (g.where(c.is_inside, c.times(rows), 0).transpose(), c.position.transpose()) for c in corners
+            ]
+            by_input = _sum([scatter_sum(*share, volume(x.shape[2:])) for share in shares]).reshape(x.shape)
+            if mode != NEAREST:
+                pulls = [(c, (c.value * rows).reduce("ReduceSum", [2], keepdim=True)) for c in corners]
+                slopes = [_sum([c.times(pull, slope_in=dim) for c, pull in pulls]) for dim in range(dims)]
+                by_grid = g.concat(slopes, 2).reshape(grid.shape)
+        return [by_input if wanted[0] else None, by_grid]
+
+
+_define(2)
+_define(3)
