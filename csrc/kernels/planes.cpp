@@ -1,0 +1,111 @@
+#include "kernels/planes.h"
+
+namespace torch_ort {
+namespace {
+
+// The last `dims` of `numbers`, with `fill` before them.
+Extent extent_of(Dims numbers, size_t dims, int64_t fill = 1) {
+  Extent extent{fill, fill, fill};
+  std::ranges::copy(numbers.last(dims), extent.end() - dims);
+  return extent;
+}
+
+// Calls `visit(z, y, x)` for every `step`th column of each row.
+template <class Visit>
+void for_each_position(const Extent& extent, int64_t step, Visit visit) {
+  for (int64_t z = 0; z < extent[0]; ++z) {
+    for (int64_t y = 0; y < extent[1]; ++y) {
+      for (int64_t x = 0; x < extent[2]; x += step) visit(z, y, x);
+    }
+  }
+}
+
+}  // namespace
+
+Window::Window(Ort::ConstKernelInfo info)
+    : dims(info.GetAttributes<int64_t>("strides").size()),
+      stride(extent_of(info.GetAttributes<int64_t>("strides"), dims)),
+      padding(extent_of(info.GetAttributes<int64_t>("pads"), dims, 0)),
+      dilation(extent_of(info.GetAttributes<int64_t>("dilations"), dims)) {}
+
+Planes::Planes(const Window& window, Dims input, Dims kernel_shape, Dims output)
+    : window_(window), sizes_(extent_of(input, window.dims)), counts_(extent_of(output, window.dims)) {
+  const Extent &stride = window.stride, &padding = window.padding, &dilation = window.dilation;
+  Extent kernel = extent_of(kernel_shape, window.dims), reach;
+  for (int d = 0; d < 3; ++d) {
+    reach[d] =
+        std::max((counts_[d] - 1) * stride[d] + (kernel[d] - 1) * dilation[d] + 1, padding[d] + sizes_[d]);
+  }
+  phase_width_ = (reach[2] + stride[2] - 1) / stride[2];
+  padded_width_ = std::min(stride[2], reach[2]) * phase_width_;
+  padded_height_ = reach[1];
+  size = product(sizes_);
+  windows = product(counts_);
+  padded_size = reach[0] * padded_height_ * padded_width_ + Strip::kLanes;
+  for (int64_t x = 0; x < std::min(stride[2], sizes_[2]); ++x) columns_.push_back(column(padding[2] + x));
+
+  auto in_plane = [&](int64_t z, int64_t y, int64_t x) { return (z * sizes_[1] + y) * sizes_[2] + x; };
+  auto in_padded = [&](int64_t z, int64_t y, int64_t x) {
+    return (z * padded_height_ + y) * padded_width_ + column(x);
+  };
+  for_each_position(kernel, 1, [&](int64_t z, int64_t y, int64_t x) {
+    padded_taps.push_back(in_padded(z * dilation[0], y * dilation[1], x * dilation[2]));
+    taps.push_back(in_plane(z * dilation[0], y * dilation[1], x * dilation[2]));
+  });
+  for_each_position(counts_, Strip::kLanes, [&](int64_t z, int64_t y, int64_t x) {
+    strips.push_back(
+        {in_padded(z * stride[0], y * stride[1], x * stride[2]),
+         in_plane(z * stride[0] - padding[0], y * stride[1] - padding[1], x * stride[2] - padding[2]),
+         (z * counts_[1] + y) * counts_[2] + x,
+         static_cast<int32_t>(std::min<int64_t>(Strip::kLanes, counts_[2] - x))});
+  });
+}
+
+// Calls `copy(element, padded_element)` on each element of the plane.
+template <class Plane, class Padded, class Copy>
+void Planes::copy_rows(Plane* plane, Padded* padded, Copy copy) const {
+  const int64_t width = sizes_[2], stride = window_.stride[2];
+  for (int64_t z = 0; z < sizes_[0]; ++z) {
+    Padded* row = padded + ((z + window_.padding[0]) * padded_height_ + window_.padding[1]) * padded_width_;
+    for (int64_t y = 0; y < sizes_[1]; ++y, plane += width, row += padded_width_) {
+      // The common strides are constants, which the compiler can make vector loops of.
+      if (stride == 1) {
+        Padded* line = row + columns_[0];
+#pragma GCC ivdep
+        for (int64_t x = 0; x < width; ++x) copy(plane[x], line[x]);
+      } else if (stride == 2 && width > 1) {
+        Padded *even = row + columns_[0], *odd = row + columns_[1];
+#pragma GCC ivdep
+        for (int64_t x = 0; x < width / 2; ++x) copy(plane[2 * x], even[x]), copy(plane[2 * x + 1], odd[x]);
+        if (width % 2) copy(plane[width - 1], even[width / 2]);
+      } else {
+        for (size_t phase = 0; phase < columns_.size(); ++phase) {
+          Padded* line = row + columns_[phase];
+          for (int64_t x = phase; x < width; x += stride) copy(plane[x], *line++);
+        }
+      }
+    }
+  }
+}
+
+TORCH_ORT_STRIP_LOOP void Planes::pad(const float* plane, float* padded) const {
+  copy_rows(plane, padded, [](const float& from, float& to) { to = from; });
+}
+
+TORCH_ORT_STRIP_LOOP void Planes::unpad(const float* padded, float* plane) const {
+  copy_rows(plane, padded, [](float& to, const float& from) { to = from; });
+}
+
+int64_t Planes::first_tap(int64_t window) const {
+  int64_t position = 0, step = 1;
+  for (int d = 2; d >= 0; --d) {
+    int64_t at = window % counts_[d] * window_.stride[d] - window_.padding[d];
+    while (at < 0) at += window_.dilation[d];
+    position += at * step;
+    window /= counts_[d];
+    step *= sizes_[d];
+  }
+  return position;
+}
+
+}  // namespace torch_ort

@@ -1,0 +1,106 @@
+// Windows that slide over a plane of one to three dims, as convolution and pooling use them.
+#pragma once
+
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include "kernels/kernel.h"
+
+// Compiles a function a second time for AVX2, to be chosen when the library is loaded.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define TORCH_ORT_STRIP_LOOP __attribute__((target_clones("avx2", "default"), flatten))
+#else
+#define TORCH_ORT_STRIP_LOOP
+#endif
+
+namespace torch_ort {
+
+// Up to kLanes neighbouring windows of one row, which are computed as one vector.
+struct Strip {
+  static constexpr int kLanes = 8;
+  using Floats = float __attribute__((vector_size(4 * kLanes)));
+  using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+  static constexpr Ints kLane = {0, 1, 2, 3, 4, 5, 6, 7};
+
+  // Where the first window begins in the padded plane, and in the plane itself, which may be before its
+  // start.
+  int64_t padded, corner;
+  // The number of the first window, and how many there are.
+  int64_t first;
+  int32_t count;
+
+  static Floats load(const float* from) {
+    Floats x;
+    std::memcpy(&x, from, sizeof x);
+    return x;
+  }
+
+  static void store(float* to, Floats x) { std::memcpy(to, &x, sizeof x); }
+
+  // Zeroes the lanes that have no window.
+  Floats masked(Floats x) const { return (Floats)((Ints)x & (kLane < count)); }
+
+  // These two touch what follows the strip's own elements, unless that lies at or beyond `end`.
+  Floats load(const float* from, const float* end) const {
+    if (end - from >= kLanes) return load(from);
+    float lanes[kLanes] = {};
+    for (int i = 0; i < kLanes - 1 && i < count; ++i) lanes[i] = from[i];
+    return load(lanes);
+  }
+
+  template <class T, class Vector>
+  void store(T* to, Vector x, const T* end) const {
+    if (end - to >= kLanes) {
+      std::memcpy(to, &x, sizeof x);
+    } else {
+      for (int i = 0; i < kLanes - 1 && i < count; ++i) to[i] = x[i];
+    }
+  }
+};
+
+// Depth, height and width.
+using Extent = std::array<int64_t, 3>;
+
+// The attributes of ONNX's Conv.
+struct Window {
+  explicit Window(Ort::ConstKernelInfo info);
+
+  size_t dims;
+  Extent stride, padding, dilation;
+};
+
+// A plane is copied into a padded one whose columns are sorted by their remainder modulo the stride. There,
+// one tap of a strip's windows is a plain vector, whatever the stride, padding and dilation.
+class Planes {
+ public:
+  // The shapes of the tensors that end in the plane, the kernel and the grid of windows.
+  Planes(const Window& window, Dims input, Dims kernel, Dims output);
+
+  // The numbers of elements in a plane, in a padded plane, and of windows.
+  int64_t size, padded_size, windows;
+  std::vector<Strip> strips;
+  // Where each tap lies from the beginning of its window, in the padded plane and in the plane itself.
+  std::vector<int64_t> padded_taps, taps;
+
+  // Leaves the padding as it is.
+  void pad(const float* plane, float* padded) const;
+  void unpad(const float* padded, float* plane) const;
+
+  // The position in the plane of the first tap of a window that is not in the padding before it.
+  int64_t first_tap(int64_t window) const;
+
+ private:
+  int64_t column(int64_t x) const { return x % window_.stride[2] * phase_width_ + x / window_.stride[2]; }
+
+  template <class Plane, class Padded, class Copy>
+  void copy_rows(Plane* plane, Padded* padded, Copy copy) const;
+
+  Window window_;
+  Extent sizes_, counts_;
+  int64_t padded_height_, padded_width_, phase_width_;
+  // Where the plane's first columns lie in a padded row, one for each remainder.
+  std::vector<int64_t> columns_;
+};
+
+}  // namespace torch_ort
