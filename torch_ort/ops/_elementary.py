@@ -34,6 +34,10 @@ def floor(x: Value) -> Value:
     return x.g.op("Floor", x)
 
 
+def ceil(x: Value) -> Value:
+    return x.g.op("Ceil", x)
+
+
 def nearest(x: Value) -> Value:
     """The nearest whole number, with ties to even."""
     return x.g.op("Round", x)
@@ -41,7 +45,7 @@ def nearest(x: Value) -> Value:
 
 def trunc(x: Value) -> Value:
     # ORT's Where keeps the sign of a zero only in its last operand.
-    return x.g.where(x > 0, floor(x), x.g.op("Ceil", x))
+    return x.g.where(x > 0, floor(x), ceil(x))
 
 
 def sin(x: Value) -> Value:
@@ -50,6 +54,15 @@ def sin(x: Value) -> Value:
 
 def cos(x: Value) -> Value:
     return x.g.op("Cos", x)
+
+
+def atan(x: Value) -> Value:
+    if x.dtype != torch.float64:
+        return x.g.op("Atan", x)
+    # ORT has it only for float32. What that misses by is so small an angle that it equals its tangent.
+    x = x.g.op("Clip", x, -1e30, 1e30)
+    angle = atan(x.cast(torch.float32)).cast(x.dtype)
+    return angle + (x * cos(angle) - sin(angle)) / (cos(angle) + x * sin(angle))
 
 
 def tanh(x: Value) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from ..lower import Graph, Number, Value, composite, hint, lowering, require, select
-from ._elementary import floor, is_negative, isinf, log1p, maximum, minimum
+from ._elementary import atan, floor, is_negative, isinf, log1p, maximum, minimum
 from ._operands import number_of, require_fits, require_float, require_not_bool
 
 aten = torch.ops.aten
@@ -133,7 +133,7 @@ def hypot(g: Graph, a: Value, b: Value) -> Value:
 def atan2(g: Graph, y: Value, x: Value) -> Value:
     # Two zeros have a slope of 0, and two infinities a slope of 1.
     slope = g.where(abs(y).eq(abs(x)), y.ne(0).cast(y.dtype), abs(y / x))
-    angle = g.op("Atan", slope)
+    angle = atan(slope)
     return g.where(is_negative(x), math.pi - angle, angle) * g.where(is_negative(y), -1, 1, y.dtype)
 
 

@@ -5,7 +5,7 @@ import math
 import torch
 
 from ..lower import Graph, Unsupported, Value, lowering
-from ._elementary import cos, floor, isinf, log1p, minimum, nearest, polynomial, sin
+from ._elementary import ceil, cos, floor, isinf, log1p, minimum, nearest, polynomial, sin
 from ._error_function import erf, erfc, erfcx_of_positive, erfinv
 from ._series import in_float64
 
@@ -95,7 +95,7 @@ def _zeta_of_positive(s: Value, q: Value) -> Value:
 def _zeta(s: Value, q: Value) -> Value:
     g, fraction = s.g, q - floor(q)
     # The terms with a negative base are, in reverse, the difference of two sums with positive ones.
-    negative_terms = _zeta_of_positive(s, 1 - fraction) - _zeta_of_positive(s, 1 - q)
+    negative_terms = _zeta_of_positive(s, ceil(q) - q) - _zeta_of_positive(s, 1 - q)
     total = _zeta_of_positive(s, g.where(q < 0, fraction, q))
     total = g.where(q < 0, total + g.scalar(-1, s.dtype) ** s * negative_terms, total)
     return g.where(s < 1, math.nan, g.where(s.eq(1) | (q <= 0) & q.eq(floor(q)), math.inf, total))

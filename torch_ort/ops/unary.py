@@ -7,14 +7,34 @@ import torch
 from torch._ops import OpOverloadPacket
 
 from ..lower import Graph, Number, Value, lowering
-from ._elementary import cos, expm1, floor, log1p, nearest, sign, sin, tanh, trunc
+from ._elementary import atan, ceil, cos, expm1, floor, log1p, nearest, sign, sin, tanh, trunc
 from ._operands import require_float, require_not_bool
 
 aten = torch.ops.aten
 
+# Beside the square of this, 1 is lost in float64.
+_HUGE = 1e9
 
-def _node(op: str) -> Callable[[Value], Value]:
-    return lambda x: x.g.op(op, x)
+
+def _single_or_double(op: str, formula: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    """The ONNX node `op`, or `formula` in float64, for which ORT has no kernel."""
+    return lambda x: formula(x) if x.dtype == torch.float64 else x.g.op(op, x)
+
+
+def _cosh(x: Value) -> Value:
+    root = (abs(x) * 0.5).exp()  # exp(x) overflows before its half does.
+    return root * 0.5 * root + 0.5 / root / root
+
+
+def _asinh(x: Value) -> Value:
+    size = abs(x)
+    near = log1p(size + x * x / (1 + (1 + x * x).sqrt()))
+    return x.g.where(size > _HUGE, size.log() + math.log(2), near) * sign(x)
+
+
+def _acosh(x: Value) -> Value:
+    near = log1p(x - 1 + (x - 1).sqrt() * (x + 1).sqrt())
+    return x.g.where(x > _HUGE, x.log() + math.log(2), near)
 
 
 def _logarithm(x: Value, base: int) -> Value:
@@ -38,20 +58,20 @@ _REAL_FUNCTIONS: dict[OpOverloadPacket, Callable[[Value], Value]] = {
     aten.log1p: log1p,
     aten.sin: sin,
     aten.cos: cos,
-    aten.tan: lambda x: sin(x) / cos(x) if x.dtype == torch.float64 else x.g.op("Tan", x),
+    aten.tan: _single_or_double("Tan", lambda x: sin(x) / cos(x)),
     aten.sinc: lambda x: x.g.where(x.eq(0), 1, sin(x * math.pi) / (x * math.pi)),
-    aten.asin: _node("Asin"),
-    aten.acos: _node("Acos"),
-    aten.atan: _node("Atan"),
-    aten.sinh: _node("Sinh"),
-    aten.cosh: _node("Cosh"),
+    aten.asin: _single_or_double("Asin", lambda x: atan(x / ((1 - x) * (1 + x)).sqrt())),
+    aten.acos: _single_or_double("Acos", lambda x: 2 * atan(((1 - x) / (1 + x)).sqrt())),
+    aten.atan: atan,
+    aten.sinh: _single_or_double("Sinh", lambda x: tanh(x) * _cosh(x)),
+    aten.cosh: _single_or_double("Cosh", _cosh),
     aten.tanh: tanh,
-    aten.asinh: _node("Asinh"),
-    aten.acosh: _node("Acosh"),
-    aten.atanh: _node("Atanh"),
+    aten.asinh: _single_or_double("Asinh", _asinh),
+    aten.acosh: _single_or_double("Acosh", _acosh),
+    aten.atanh: _single_or_double("Atanh", lambda x: (log1p(x) - log1p(-x)) * 0.5),
     aten.angle: lambda x: x.g.where(x.isnan(), x, (x < 0).cast(x.dtype) * math.pi),
 }
-_ROUNDINGS = {aten.floor: floor, aten.ceil: _node("Ceil"), aten.round: nearest, aten.trunc: trunc}
+_ROUNDINGS = {aten.floor: floor, aten.ceil: ceil, aten.round: nearest, aten.trunc: trunc}
 
 
 def _define_real_function(op: OpOverloadPacket, function: Callable[[Value], Value]) -> None:
