@@ -32,6 +32,8 @@ class Node:
     attrs: dict[str, Any]
     domain: str = ""
     outputs: list[Value] = field(default_factory=list)
+    has_optional_outputs: bool = False
+    """Whether the outputs after the first are left out of a model that uses none of them."""
 
     @property
     def operands(self) -> list[Value]:

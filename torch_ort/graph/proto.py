@@ -1,6 +1,7 @@
 """Turns nodes into ONNX's protocol buffers. Importing this imports `onnx`, so it waits for first need."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 import onnx
 import torch
@@ -96,7 +97,10 @@ def model_proto(
         else:
             _describe(graph.input.add(), value)
     returned = set(outputs)
+    used = returned.union(*(node.operands for node in nodes))
     for node in nodes:
+        if node.has_optional_outputs and used.isdisjoint(node.outputs[1:]):
+            node = replace(node, outputs=node.outputs[:1])
         graph.node.append(node_proto(node))
         for value in node.outputs:
             if value not in returned and value.has_shape:
