@@ -21,7 +21,7 @@ class Taps(NamedTuple):
     """Whether each tap has an element."""
 
 
-def _apply(g: Graph, x: Value, dim: int, taps: Taps) -> Value:
+def _gather(x: Value, dim: int, taps: Taps) -> Value:
     trailing = [0] * (-dim - 1)
     source = x if taps.is_full else pad_planes(x, [0, *trailing], [1, *trailing])
     terms = source.gather(dim, taps.positions)
@@ -31,7 +31,7 @@ def _apply(g: Graph, x: Value, dim: int, taps: Taps) -> Value:
     return terms.squeeze(dim) if isinstance(width, int) and width == 1 else terms.reduce("ReduceSum", [dim])
 
 
-def _apply_transposed(g: Graph, grad: Value, dim: int, taps: Taps) -> Value:
+def _scatter(grad: Value, dim: int, taps: Taps) -> Value:
     terms = grad.movedim(dim, -1).unsqueeze(-1)
     terms = (
         terms.expand([*terms.shape[:-2], *taps.positions.shape])
@@ -42,14 +42,22 @@ def _apply_transposed(g: Graph, grad: Value, dim: int, taps: Taps) -> Value:
     return sums.narrow(-1, 0, taps.size).movedim(-1, dim)
 
 
+def _apply(g: Graph, x: Value, dim: int, taps: Taps, transposed: bool) -> Value:
+    twin = (_scatter if transposed else _gather)(x, dim, taps)
+    if not x.is_float:
+        return twin
+    inputs = [x, taps.positions, g.ints([taps.size]), *([] if taps.weights is None else [taps.weights])]
+    return g.kernel("Resample", inputs, [twin], dim=x.rank + dim, transposed=int(transposed))[0]
+
+
 def resample(g: Graph, x: Value, maps: Sequence[Taps]) -> Value:
     """Applies `maps` to the last dims of `x`."""
     for dim in range(-1, -len(maps) - 1, -1):
-        x = _apply(g, x, dim, maps[dim])
+        x = _apply(g, x, dim, maps[dim], transposed=False)
     return x
 
 
 def resample_backward(g: Graph, grad: Value, maps: Sequence[Taps]) -> Value:
     for dim in range(-len(maps), 0):
-        grad = _apply_transposed(g, grad, dim, maps[dim])
+        grad = _apply(g, grad, dim, maps[dim], transposed=True)
     return grad

@@ -36,6 +36,12 @@ def _add_bias(y: Value, bias: Value | None) -> Value:
     return y if bias is None else y + bias.reshape([y.shape[1]] + [1] * (y.rank - 2))
 
 
+def _kernel(
+    g: Graph, name: str, grad: Value, other: Value, twin: Value, window: Window, groups: int
+) -> Value:
+    return g.kernel(name, [grad, other, g.ints(twin.shape)], [twin], group=groups, **window.attributes)[0]
+
+
 def _convolve(g: Graph, x: Value, weight: Value, bias: Value | None, window: Window, groups: int) -> Value:
     shape = (x.shape[0], weight.shape[0], *window.counts(x.shape[2:]))
     if x.dtype == torch.float32:
@@ -71,7 +77,9 @@ def _input_gradient(
     rest = [size + 2 * pad - extent for size, pad, extent in zip(sizes, window.padding, reach, strict=True)]
     if max(*window.stride, *window.dilation) > 1:
         whole = pad_planes(whole, [0] * window.dims, rest)
-    return crop_planes(whole, window.padding, sizes)
+    return _kernel(
+        g, "ConvInputGradient", grad, weight, crop_planes(whole, window.padding, sizes), window, groups
+    )
 
 
 def _weight_gradient(g: Graph, grad: Value, x: Value, window: Window, groups: int) -> Value:
@@ -85,7 +93,8 @@ def _weight_gradient(g: Graph, grad: Value, x: Value, window: Window, groups: in
     step = window.dilation[0] * volume(padded.shape[3:])
     columns = (groups, batch * volume(counts), volume(window.kernel[1:]) * channels)
     parts = [rows @ pixels.gather(2, positions + step * i).reshape(columns) for i in range(window.kernel[0])]
-    return g.concat(parts, 2).reshape([filters, *window.kernel, channels]).movedim(-1, 1)
+    twin = g.concat(parts, 2).reshape([filters, *window.kernel, channels]).movedim(-1, 1)
+    return _kernel(g, "ConvWeightGradient", grad, x, twin, window, groups) if x.is_float else twin
 
 
 def _window(weight: Value, stride: list[int], padding: list[int], dilation: list[int]) -> Window:

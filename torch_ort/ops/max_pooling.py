@@ -85,7 +85,13 @@ def _max_pool(g: Graph, x: Value, window: Window, counts: Sequence[Int]) -> Sequ
             indices = g.where(has_taps, indices, flat_positions(firsts, sizes).reshape(counts))
     if x.dtype == torch.float32:
         values = _maxima(g, x, window, counts)
-    return values, indices
+    if not x.is_float or volume(sizes) >= 2**30:  # The kernel's indices have 32 bits.
+        return values, indices
+    attributes = {**window.attributes, "kernel_shape": window.kernel}
+    results = g.kernel("MaxPoolWithIndices", [x, g.ints(values.shape)], [values, indices], **attributes)
+    if node := results[0].made_by("MaxPoolWithIndices"):
+        node.has_optional_outputs = True
+    return results
 
 
 def _unpool_gradient(g: Graph, grad: Value, x: Value, indices: Value, dims: int) -> Value:
@@ -98,7 +104,8 @@ def _unpool_gradient(g: Graph, grad: Value, x: Value, indices: Value, dims: int)
         return g.full(x.shape, 0, x.dtype)
     size, values, positions = volume(x.shape[-dims:]), grad.flatten(-dims), indices.flatten(-dims)
     inside = (positions >= 0) & (positions < size)
-    return scatter_sum(g.where(inside, values, 0), g.where(inside, positions, 0), size).reshape(x.shape)
+    twin = scatter_sum(g.where(inside, values, 0), g.where(inside, positions, 0), size)
+    return g.kernel("MaxPoolGradient", [values, positions, g.ints([size])], [twin])[0].reshape(x.shape)
 
 
 @lowering(aten.max_pool2d_with_indices)
