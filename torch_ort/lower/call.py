@@ -102,7 +102,8 @@ class Call:
             (x.dtype for x in (*self.views, *self.results) if x), self.description.default_dtype
         )
         shape = broadcast(*[view.shape for view in self.views]) if lowering.elementwise else ()
-        order = order if lowering.elementwise and order and list(order) != sorted(order) else None
+        if order is not None and (not lowering.elementwise or list(order) == sorted(order)):
+            order = ()  # Nothing to permute, and no layout left to choose, which would add guards.
 
         def convert(argument: Any, kind: str, promoted: torch.dtype | None) -> Any:
             if isinstance(argument, list):
@@ -117,7 +118,7 @@ class Call:
                 value = value.source("Expand")
                 if order and value.rank:
                     value = value.reshape([1] * (len(shape) - value.rank) + [*value.shape]).permute(order)
-            value = self._widen(value.cast(promoted))
+            value = self._widen(value.cast(promoted if argument.shape else self._unrounded(promoted)))
             if value in g.views and not lowering.elementwise:
                 value = g.alias(value)  # Two tensors may hold one value, and `g.write` must tell them apart.
             g.views.setdefault(value, (index, argument))
@@ -140,11 +141,14 @@ class Call:
     def _widen(self, value: Value) -> Value:
         return value.cast(torch.float32) if self.lowering.widen and value.dtype in HALVES else value
 
+    def _unrounded(self, dtype: torch.dtype | None) -> torch.dtype | None:
+        """The dtype that a scalar takes: a factor beyond the range of 16 bits must not overflow."""
+        is_widened = dtype in HALVES and self.lowering.widen and self.lowering.promote != "compare"
+        return torch.float32 if is_widened else dtype
+
     def _scalar(self, scalar: _Scalar, promoted: torch.dtype | None) -> Value:
         dtype = promoted or (self.g.dtype if scalar.is_python else scalar.dtype)
-        if dtype in HALVES and self.lowering.widen and self.lowering.promote != "compare":
-            dtype = torch.float32
-        return self._widen(self.g.scalar(scalar.number, dtype))
+        return self._widen(self.g.scalar(scalar.number, self._unrounded(dtype) or dtype))
 
     def _promoted(self) -> torch.dtype | None:
         """PyTorch's `result_type`: 0-dim tensors, then numbers, count only if they are of a higher kind."""
@@ -171,7 +175,7 @@ class Call:
         """Gives an elementwise result the whole shape, and the layout of the first operand that has it."""
         if order:
             out.value = out.value.expand([shape[d] for d in order]).permute(inverse(order))  # type: ignore[misc]
-        elif not self.results and out.order is None and len(shape) > 1:
+        elif order is None and not self.results and out.order is None and len(shape) > 1:
             full = (
                 v
                 for v in self.views
