@@ -22,8 +22,8 @@ def _shifted(g: Graph, x: Value, places: int) -> Value:
     return g.op("BitShift", x, places, direction="RIGHT")
 
 
-def _key(g: Graph, stream: int) -> Int:
-    return g.random_key() + stream
+def _key(g: Graph, stream: int = 0) -> Value:
+    return g.scalar(g.random_key() + stream, torch.uint64)
 
 
 def random_bits(g: Graph, shape: Sequence[Int], stream: int = 0) -> Value:
@@ -42,10 +42,11 @@ def top_bits(g: Graph, shape: Sequence[Int], count: int, stream: int = 0) -> Val
 def uniform(g: Graph, shape: Sequence[Int], dtype: torch.dtype, stream: int = 0) -> Value:
     """Numbers in [0, 1) with all the digits of `dtype`, which is float32 or float64."""
     digits = 53 if dtype == torch.float64 else 24
-    return top_bits(g, shape, digits, stream).cast(dtype) * 2.0**-digits
+    twin = top_bits(g, shape, digits, stream).cast(dtype) * 2.0**-digits
+    return g.kernel("Uniform", [g.ints(shape), _key(g, stream)], [twin])[0]
 
 
 def chance(g: Graph, shape: Sequence[Int], probability: Number) -> Value:
     """Booleans that are true with `probability`."""
-    threshold = math.trunc(probability * 2.0**53)
-    return top_bits(g, shape, 53) < threshold
+    threshold = g.scalar(math.trunc(probability * 2.0**53), torch.int64)
+    return g.kernel("Chance", [g.ints(shape), _key(g), threshold], [top_bits(g, shape, 53) < threshold])[0]

@@ -2,7 +2,7 @@
 
 import torch
 
-from ..lower import Graph, Int, Number, Value, composite, lowering, require, smax
+from ..lower import Graph, Int, Value, composite, lowering, require
 from ._indices import INDEX_DTYPES, sum_rows
 
 aten = torch.ops.aten
@@ -26,33 +26,40 @@ def embedding(g: Graph, weight: Value, indices: Value) -> Value:
     return weight.gather(0, g.checked_index(indices, weight.shape[0], "index out of range in self"))
 
 
+def sum_into_table(g: Graph, rows: Value, indices: Value, height: Int) -> Value:
+    """Sums the matrix `rows` into a table of `height` rows. An index out of range adds nothing."""
+    if rows.is_empty or height == 0:
+        return g.full((height, rows.shape[1]), 0, rows.dtype)
+    safe = g.op("Clip", indices, 0, height - 1)
+    twin = sum_rows(g, g.where(safe.eq(indices).unsqueeze(1), rows, 0), safe, height)
+    return g.kernel("SumRows", [rows, indices, g.scalar(height, torch.int64)], [twin])[0]
+
+
 def table_gradient(
-    g: Graph, rows: Value, indices: Value, count: Int, padding: Int, by_frequency: bool
+    g: Graph, rows: Value, indices: Value, height: Int, padding: Int, by_frequency: bool
 ) -> Value:
-    """Sums `rows` into a table of `count` rows. Indices that are `padding` or out of range add nothing."""
-    if rows.is_empty or count == 0:
-        return g.full((count, rows.shape[1]), 0, rows.dtype)
+    """The gradient of a table, from that of the `rows` that were looked up at the vector `indices`."""
     indices = indices.cast(torch.int64)
-    safe = g.op("Clip", indices, 0, smax(count - 1, 0))
-    if by_frequency:
-        uses = sum_rows(g, safe.eq(indices).cast(rows.dtype), safe, count)
-        rows = rows / uses.gather(0, safe).unsqueeze(1)
-    counted = (safe.eq(indices) & indices.ne(padding)).unsqueeze(1)
-    return sum_rows(g, g.where(counted, rows, 0), safe, count)
+    indices = g.where(indices.eq(padding), -1, indices)
+    table = sum_into_table(g, rows, indices, height)
+    if not by_frequency:
+        return table
+    uses = sum_into_table(g, g.full((indices.numel, 1), 1, rows.dtype), indices, height)
+    return table / g.op("Max", uses, 1)
 
 
 @lowering(aten.embedding_dense_backward, meta=False)
 def embedding_dense_backward(
-    g: Graph, grad: Value, indices: Value, count: Int, padding: Int, by_frequency: bool
+    g: Graph, grad: Value, indices: Value, height: Int, padding: Int, by_frequency: bool
 ) -> Value:
     require(indices.dtype in INDEX_DTYPES, f"Expected 'indices' to be Long or Int, but got {indices.dtype}")
-    require(count >= 0, f"Trying to create tensor with negative dimension {count}")
+    require(height >= 0, f"Trying to create tensor with negative dimension {height}")
     require(
         grad.rank > 0 and grad.numel == indices.numel * grad.shape[-1],
         "grad_output must have one row for each index",
     )
     rows = grad.reshape([indices.numel, grad.shape[-1]])
-    return table_gradient(g, rows, indices.reshape([indices.numel]), count, padding, by_frequency)
+    return table_gradient(g, rows, indices.reshape([indices.numel]), height, padding, by_frequency)
 
 
 @composite(aten.embedding_renorm_)
