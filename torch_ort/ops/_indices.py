@@ -1,5 +1,6 @@
 """What the ops that read or write at indices share."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -42,10 +43,29 @@ def scatter(g: Graph, x: Value, dim: int, index: Value, source: Value, reduction
     return result
 
 
+def scatter_slices(g: Graph, x: Value, dim: int, index: Value, source: Value, accumulate: bool) -> Value:
+    """Writes or adds each slice of `source` along `dim` to the slice of `x` that `index` names."""
+    twin = scatter(g, x, dim, along(index, dim, source.shape), source, "add" if accumulate else None)
+    if x.dtype != torch.float32 or not g.own_kernels:
+        return twin
+
+    def as_tables(v: Value) -> Value:
+        return v.reshape([math.prod(x.shape[:dim]), v.shape[dim], math.prod(x.shape[dim + 1 :])])
+
+    inputs = [as_tables(source), index.reshape([index.numel]), g.scalar(x.shape[dim], torch.int64)]
+    if not _is_zeros(x):
+        inputs.append(as_tables(x))
+    return g.kernel("ScatterRows", inputs, [as_tables(twin)], accumulate=int(accumulate))[0].reshape(x.shape)
+
+
+def _is_zeros(x: Value) -> bool:
+    numbers = x.source("Reshape").source("Expand").numbers
+    return numbers is not None and all(isinstance(n, int) and n == 0 for n in numbers)
+
+
 def sum_rows(g: Graph, rows: Value, index: Value, count: Int) -> Value:
     """`count` rows, each the sum of those of `rows` whose `index` names it."""
-    zeros = g.full((count, *rows.shape[1:]), 0, rows.dtype)
-    return scatter(g, zeros, 0, along(index, 0, rows.shape), rows, "add")
+    return scatter_slices(g, g.full((count, *rows.shape[1:]), 0, rows.dtype), 0, index, rows, accumulate=True)
 
 
 def running_count(g: Graph, flags: Value) -> Value:

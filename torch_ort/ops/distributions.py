@@ -133,6 +133,11 @@ def bernoulli(g: Graph, p: Value) -> Out:
     return Out(_trials(g, p, p.shape), g.dtype)
 
 
+@composite(aten.bernoulli.out)
+def bernoulli_out(p: torch.Tensor, *, out: torch.Tensor, **options: Any) -> torch.Tensor:
+    return out.resize_(p.shape).bernoulli_(p, **options)
+
+
 def _exact_integers(dtype: torch.dtype) -> tuple[int, int]:
     """The least and greatest integer between which `dtype` holds them all."""
     if dtype.is_floating_point:

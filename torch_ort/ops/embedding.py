@@ -31,8 +31,7 @@ def sum_into_table(g: Graph, rows: Value, indices: Value, height: Int) -> Value:
     if rows.is_empty or height == 0:
         return g.full((height, rows.shape[1]), 0, rows.dtype)
     safe = g.op("Clip", indices, 0, height - 1)
-    twin = sum_rows(g, g.where(safe.eq(indices).unsqueeze(1), rows, 0), safe, height)
-    return g.kernel("SumRows", [rows, indices, g.scalar(height, torch.int64)], [twin])[0]
+    return sum_rows(g, g.where(safe.eq(indices).unsqueeze(1), rows, 0), safe, height)
 
 
 def table_gradient(

@@ -8,7 +8,7 @@ import torch
 
 from ..graph.shapes import inverse
 from ..lower import Graph, Int, Out, Shape, Value, broadcast, composite, lowering, require
-from ._indices import INDEX_DTYPES, along, in_range, listed, running_count, scatter
+from ._indices import INDEX_DTYPES, in_range, listed, running_count, scatter_slices
 
 aten = torch.ops.aten
 
@@ -130,8 +130,7 @@ def _put_at_integers(
     dim, merged = selection.dim, selection.merged
     shape = [positions.numel if d == dim else n for d, n in enumerate(merged.shape)]
     values = values.expand(selection.shape).reshape(shape)
-    merged = scatter(g, merged, dim, along(positions, dim, shape), values, "add" if accumulate else None)
-    return selection.unmerge(merged)
+    return selection.unmerge(scatter_slices(g, merged, dim, positions, values, accumulate))
 
 
 def _put_under_mask(g: Graph, x: Value, dim: int, mask: Value, values: Value, accumulate: bool) -> Value:

@@ -36,6 +36,11 @@ _library.fallback(_refusal(_SPARSE), "SparseCsrPrivateUse1")
 _library.fallback(_refusal(_NESTED), "NestedTensorPrivateUse1")
 _library.fallback(_refusal(_QUANTIZED), "QuantizedPrivateUse1")
 
+# A compressed tensor can be made without the device's say, and these then raise errors that mislead.
+_compressed = torch.library.Library("aten", "IMPL", "SparseCsrPrivateUse1")
+for _name in ("crow_indices", "col_indices", "ccol_indices", "row_indices", "values", "_to_copy"):
+    _compressed.impl(_name, _refusal(_SPARSE))
+
 # These would otherwise warn of a fallback whose result is then refused.
 composite(
     aten._to_sparse,

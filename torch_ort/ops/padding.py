@@ -6,7 +6,7 @@ import torch
 
 from ..graph.shapes import inverse
 from ..lower import Graph, Int, Out, Value, lowering, require, select, smax, smin, wrap_dim
-from ._indices import along, at_least_1d, listed, scatter
+from ._indices import at_least_1d, listed, scatter_slices
 from ._sums import total
 from .rearrange import flipped
 
@@ -180,4 +180,4 @@ def unfold_backward(g: Graph, grad: Value, sizes: list[Int], dim: int, size: Int
     _check_gradient(grad, [*sizes[:dim], count, *sizes[dim + 1 :], size])
     windows = grad.movedim(-1, dim + 1).flatten(dim, dim + 1)
     positions = (g.arange(count) * step).unsqueeze(1) + g.arange(size)
-    return scatter(g, zeros, dim, along(positions, dim, windows.shape), windows, "add")
+    return scatter_slices(g, zeros, dim, positions, windows, accumulate=True)

@@ -33,6 +33,9 @@ def arange(g: Graph, start: Number, end: Number, step: Number, dtype: torch.dtyp
     has_float = any(map(_is_float, (start, end, step)))
     dtype = dtype or (g.dtype if has_float else torch.int64)
     _check_range(start, end, step, dtype)
+    if has_float and dtype == torch.int64:
+        start, end, step, has_float = math.trunc(start), math.trunc(end), math.trunc(step), False
+        require(step != 0, "step must be nonzero", ValueError)
     count = math.ceil((end * 1.0 - start) / step) if has_float else -((start - end) // step)
     return _steps(g, start, step, count, dtype)
 

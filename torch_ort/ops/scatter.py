@@ -5,7 +5,7 @@ import math
 import torch
 
 from ..lower import Graph, Int, Number, Value, broadcast, lowering, require, wrap_dim
-from ._indices import along, at_least_1d, first_true, in_range, listed, running_count, scatter
+from ._indices import along, at_least_1d, first_true, in_range, listed, running_count, scatter, scatter_slices
 
 aten = torch.ops.aten
 
@@ -105,8 +105,10 @@ def _at_slices(
     shape, x = x.shape, at_least_1d(x)
     dim = wrap_dim(dim, x.rank)
     source = source.reshape([index.numel if d == dim else n for d, n in enumerate(x.shape)])
-    index = along(in_range(g, index, x.shape[dim], dim), dim, source.shape)
-    return _combine(g, x, dim, index, source, how, include_self).reshape(shape)
+    index = in_range(g, index, x.shape[dim], dim)
+    if how in (None, "add"):
+        return scatter_slices(g, x, dim, index, source, accumulate=how == "add").reshape(shape)
+    return _combine(g, x, dim, along(index, dim, source.shape), source, how, include_self).reshape(shape)
 
 
 @lowering(aten.index_copy, widen=False)

@@ -1,0 +1,64 @@
+import pytest
+import torch
+from torch import nn
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def eye(device="cpu"):
+    return torch.eye(2, device=device)
+
+
+def nested(device="cpu", **options):
+    return torch.nested.nested_tensor([torch.ones(1, 2), torch.ones(3, 2)], device=device, **options)
+
+
+def backward_through(module):
+    module.to("ort")(torch.tensor([[0, 1]], device="ort")).sum().backward()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: eye().to_sparse().to("ort"),
+        lambda: eye().to_sparse_csr().to("ort").cpu(),
+        lambda: eye("ort").to_sparse(),
+        lambda: eye("ort").to_sparse_csr(),
+        lambda: torch.sparse_coo_tensor([[0]], [1.0], (2,), device="ort"),
+        lambda: torch.sparse_csr_tensor([0, 1], [0], [1.0], (1, 2), device="ort") @ eye("ort"),
+        lambda: torch.zeros(2, 2, layout=torch.sparse_coo, device="ort"),
+        lambda: torch.empty(2, 2, layout=torch.sparse_csr, device="ort"),
+        lambda: eye().to_sparse() @ eye("ort"),
+        lambda: backward_through(nn.Embedding(3, 2, sparse=True)),
+        lambda: backward_through(nn.EmbeddingBag(3, 2, sparse=True)),
+    ],
+)
+def test_sparse_tensors_are_refused(make):
+    with pytest.raises(NotImplementedError, match="to_dense"):
+        make()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.quantize_per_tensor(eye(), 0.1, 0, torch.qint8).to("ort"),
+        lambda: torch.quantize_per_tensor(eye("ort"), 0.1, 0, torch.qint8),
+        lambda: torch.empty(2, dtype=torch.qint8, device="ort"),
+    ],
+)
+def test_quantized_tensors_are_refused(make):
+    with pytest.raises(NotImplementedError, match="dequantize"):
+        make()
+
+
+@pytest.mark.parametrize("make", [lambda: nested().to("ort"), lambda: nested("ort")])
+def test_strided_nested_tensors_are_refused(make):
+    with pytest.raises(NotImplementedError, match="to_padded_tensor"):
+        make() * 2
+
+
+def test_jagged_tensors_work():
+    moved = nested(layout=torch.jagged).to("ort")
+    assert [x.tolist() for x in (moved * 2).unbind()] == [[[2, 2]], [[2, 2]] * 3]
+    made = nested("ort", layout=torch.jagged)
+    assert made.to_padded_tensor(0).cpu().equal(nested(layout=torch.jagged).to_padded_tensor(0))
