@@ -77,10 +77,10 @@ def test_scatter_reduce_propagates_nan(how, include_self):
 def test_assignment_under_a_mask_does_not_wait():
     x = torch.arange(4.0).to("ort")
     queued = x * 2
-    runs = torch_ort._C.stats().runs
+    runs = torch_ort._C.stats()["runs"]
     x[x > 1] = 9
     x[x < 2] = queued[2:]
-    assert torch_ort._C.stats().runs == runs
+    assert torch_ort._C.stats()["runs"] == runs
     assert x.tolist() == [4, 6, 9, 9]
 
 
@@ -88,7 +88,9 @@ def test_assignment_under_a_mask_does_not_wait():
 def test_whole_slices_are_written_alike_by_every_provider(device, dim):
     def write(x, index):
         order = index[: x.shape[dim]].argsort(stable=True)[1:]
-        return x.index_add(dim, index, x.index_select(dim, index)), x.index_copy(dim, order, x.narrow(dim, 0, len(order)))
+        return x.index_add(dim, index, x.index_select(dim, index)), x.index_copy(
+            dim, order, x.narrow(dim, 0, len(order))
+        )
 
     x = torch.randint(-9, 9, (7, 301, 130)).float()
     assert_matches_cpu(write, x, torch.randint(x.shape[dim], (400 if dim else 9,)), device=device)

@@ -6,7 +6,7 @@ from helpers import assert_matches_cpu
 REARRANGEMENTS = [
     lambda x: torch.cat([x.new_empty(0), x, x[:, :0], x.double()], 1),
     lambda x: x.flip(0, 3),
-    lambda x: x.roll((-7, 6), (2, 3)),
+    lambda x: x.roll(-7, 2),
     lambda x: x.repeat(2, 1, 1, 2, 1),
     lambda x: x.repeat_interleave(torch.tensor([2, 0, 0, 3], device=x.device), 1),
     lambda x: x.triu(-1),

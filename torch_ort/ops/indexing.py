@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..graph.shapes import inverse
-from ..lower import Graph, Int, Out, Shape, Value, broadcast, composite, lowering, require
+from ..lower import Graph, Int, Shape, Unsupported, Value, broadcast, composite, lowering, require
 from ._indices import INDEX_DTYPES, in_range, listed, running_count, scatter_slices
 
 aten = torch.ops.aten
@@ -51,6 +51,8 @@ class _Selection:
 
     def __init__(self, g: Graph, x: Value, indices: Sequence[Value | None]) -> None:
         _check_count(x.rank, len(indices))
+        if any(map(_is_mask, indices)):
+            raise Unsupported  # The op's composite turns masks into integers.
         self._g, self._x = g, x
         self._indices = {dim: index for dim, index in enumerate(indices) if index is not None}
         dims = list(self._indices)
@@ -91,9 +93,8 @@ class _Selection:
         return merged.reshape([self._x.shape[d] for d in self._order]).permute(inverse(self._order))
 
 
-@lowering(aten._unsafe_index.Tensor, widen=False, meta=False, host=["indices"])
-def index_by_integers(g: Graph, x: Value, indices: list[Value | None]) -> Value:
-    g.op_name = "aten::index"
+@lowering(aten.index.Tensor, widen=False, meta=False, host=["indices"])
+def index(g: Graph, x: Value, indices: list[Value | None]) -> Value:
     selection = _Selection(g, x, indices)
     positions = selection.positions()
     if positions is None:
@@ -102,10 +103,10 @@ def index_by_integers(g: Graph, x: Value, indices: list[Value | None]) -> Value:
 
 
 @composite(aten.index.Tensor)
-def index(x: torch.Tensor, indices: list[torch.Tensor | None]) -> Any:
-    if x.is_complex():
+def index_by_masks(x: torch.Tensor, indices: list[torch.Tensor | None]) -> Any:
+    if not any(map(_is_mask, indices)):
         return NotImplemented
-    return aten._unsafe_index.Tensor(x, _without_masks(x, indices))
+    return aten.index.Tensor(x, _without_masks(x, indices))
 
 
 def _fitted(values: Value, shape: Sequence[Int]) -> Value:
@@ -155,39 +156,24 @@ def _put_under_mask(g: Graph, x: Value, dim: int, mask: Value, values: Value, ac
     return g.where(mask.reshape([mask.numel] + [1] * len(after)), values, merged).reshape(x.shape)
 
 
-def _lone_mask(indices: Sequence[Value | torch.Tensor | None]) -> int | None:
-    """The dim at which a mask is the only index."""
-    dims = [dim for dim, index in enumerate(indices) if index is not None]
-    return dims[0] if len(dims) == 1 and _is_mask(indices[dims[0]]) else None
-
-
-@lowering(aten._unsafe_index_put, widen=False, meta=False, host=["indices"])
-def index_put(g: Graph, x: Value, indices: list[Value | None], values: Value, accumulate: bool) -> Out:
-    g.op_name = "aten::index_put"
-    dim, dtype, order = _lone_mask(indices), x.dtype, g.order_of(x)
+@lowering(aten._index_put_impl_, widen=False, meta=False, host=["indices"])
+def index_put_(g: Graph, x: Value, indices: list[Value | None], values: Value, accumulate: bool) -> None:
+    (dim, first), *others = [(d, i) for d, i in enumerate(indices) if i is not None] or [(0, None)]
+    mask = first if _is_mask(first) and not others else None
     require(
-        values.dtype == dtype or (dim is not None and not accumulate and values.numel == 1),
+        values.dtype == x.dtype or (mask is not None and not accumulate and values.numel == 1),
         "Index put requires the source and destination dtypes match, "
-        f"got {dtype} for the destination and {values.dtype} for the source.",
+        f"got {x.dtype} for the destination and {values.dtype} for the source.",
     )
-    if accumulate and x.is_float:
-        x = x.cast(torch.promote_types(dtype, torch.float32))
-    values = values.cast(x.dtype)
-    if dim is not None and (mask := indices[dim]) is not None:
-        return Out(_put_under_mask(g, x, dim, mask, values, accumulate), dtype, order)
-    return Out(_put_at_integers(g, x, indices, values, accumulate), dtype, order)
+    dtype = torch.promote_types(x.dtype, torch.float32) if accumulate and x.is_float else x.dtype
+    if mask is None:
+        g.write(x, _put_at_integers(g, x.cast(dtype), indices, values.cast(dtype), accumulate))
+    else:
+        g.write(x, _put_under_mask(g, x.cast(dtype), dim, mask, values.cast(dtype), accumulate))
 
 
 @composite(aten._index_put_impl_)
-def index_put_(
-    x: torch.Tensor,
-    indices: list[torch.Tensor | None],
-    values: torch.Tensor,
-    accumulate: bool = False,
-    unsafe: bool = False,
-) -> Any:
-    if x.is_complex():
+def index_put_by_masks_(x: torch.Tensor, indices: list[torch.Tensor | None], *rest: Any) -> Any:
+    if not any(map(_is_mask, indices)):
         return NotImplemented
-    if _lone_mask(indices) is None:
-        indices = _without_masks(x, indices)
-    return x.copy_(aten._unsafe_index_put(x, indices, values, accumulate))
+    return aten._index_put_impl_(x, _without_masks(x, indices), *rest)

@@ -5,7 +5,7 @@ import torch
 from ..lower import Graph, Int, Out, Value, lowering, require
 from ._ordering import ranking
 from ._random_bits import top_bits, uniform
-from .searching import _bisect as bisect
+from .searching import bisect
 
 aten = torch.ops.aten
 

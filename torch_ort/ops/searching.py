@@ -18,7 +18,7 @@ aten = torch.ops.aten
 _FEW_CANDIDATES = 64
 
 
-def _bisect(rows: Value, shape: tuple[Int, Int], is_before: Callable[[Value], Value]) -> Value:
+def bisect(rows: Value, shape: tuple[Int, Int], is_before: Callable[[Value], Value]) -> Value:
     """For each element of a matrix of `shape`, how many of its row in the sorted `rows` come before it."""
     g, size = rows.g, rows.shape[1]
     low, high = g.full(shape, 0, torch.int64), g.full(shape, size, torch.int64)
@@ -59,7 +59,7 @@ def searchsorted(
     rows = sequence.unsqueeze(0).flatten(0, -2)
     shape = (rows.shape[0], x.numel if sequence.rank == 1 else x.shape[-1])
     wanted = x.reshape(shape)
-    found = _bisect(rows, shape, lambda v: ~(v > wanted if right or side == "right" else v >= wanted))
+    found = bisect(rows, shape, lambda v: ~(v > wanted if right or side == "right" else v >= wanted))
     return Out(found.reshape(x.shape), dtype)
 
 
@@ -79,7 +79,7 @@ def isin(g: Graph, x: Value, candidates: Value, assume_unique: bool, invert: boo
     else:
         row, wanted = candidates.reshape([1, size]), x.reshape([1, x.numel])
         row = pick(row, 1, ranking(row, 1))
-        position = _bisect(row, (1, x.numel), lambda v: v < wanted)
+        position = bisect(row, (1, x.numel), lambda v: v < wanted)
         found = pick(row, 1, g.op("Min", position, size - 1)).eq(wanted).reshape(x.shape)
     return ~found if invert else found
 
