@@ -59,7 +59,8 @@ def cross_entropy(
     # Before opset 13, LogSoftmax means what it says only along the last axis.
     classes_last = scores.permute([0, *range(2, rank), 1])
     picked = _pick(g.op("LogSoftmax", classes_last, axis=-1), dynamic.unsqueeze(labels, [-1]))
-    losses = -dynamic.reshape_like(picked, labels)
+    # The shape is that of the scores, so that too few labels fail the run.
+    losses = -dynamic.reshape(picked, dynamic.shape_of(scores, [0, *range(2, rank)]))
     if weight is None and ignored is None:
         return REDUCTIONS[reduction](losses)
     shares = dynamic.full_like(losses, 1) if weight is None else g.op("Gather", weight, labels)

@@ -3,9 +3,13 @@
 from . import (  # noqa: F401 (importing a family registers its rules)
     activations,
     arithmetic,
+    convolution,
     indexing,
     layout,
+    machine_learning,
     matrix,
+    normalization,
+    pooling,
     reductions,
 )
 from .backward import differentiate

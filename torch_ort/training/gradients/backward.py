@@ -105,10 +105,7 @@ def _apply(op: Op) -> Gradients:
     try:
         if rule is None:
             raise NotImplementedError("the op has no gradient rule")
-        used = [dy for dy in op.dys if dy is not None]
-        if op.node.op_type not in ("Split", "LinearClassifier") and any(dy is not None for dy in op.dys[1:]):
-            raise NotImplementedError("only its first output has a gradient")
-        return rule(op, used[0])
+        return rule(op, next(dy for dy in op.dys if dy is not None))
     except RuntimeError as error:
         raise RuntimeError(
             f"Cannot differentiate {describe(op.node)}: {str(error).rstrip('.')}. "

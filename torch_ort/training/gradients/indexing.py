@@ -44,8 +44,7 @@ def _positions(x: Value) -> Value:
 def _selected_positions(op: Op) -> Value:
     """Runs the op on the flat positions of its input, which tells where each output came from."""
     operands = [op.optional(i) for i in range(1, len(op.node.input))]
-    attrs = {attribute.name: op.attr(attribute.name) for attribute in op.node.attribute}
-    return op.g.op(op.node.op_type, _positions(op.x), *operands, **attrs)
+    return op.g.op(op.node.op_type, _positions(op.x), *operands, **op.attrs)
 
 
 @gradient("GatherND", "Compress")

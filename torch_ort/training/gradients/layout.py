@@ -14,8 +14,7 @@ def reshape(op: Op, dy: Value) -> Gradients:
 
 @gradient("Transpose")
 def transpose(op: Op, dy: Value) -> Gradients:
-    order = op.attr("perm")
-    return [op.g.op("Transpose", dy, perm=inverse(order) if order else None)]
+    return [dy.permute(inverse(op.attr("perm") or range(op.rank(op.x))[::-1]))]
 
 
 @gradient("Expand")
@@ -40,7 +39,7 @@ def concat(op: Op, dy: Value) -> Gradients:
     return parts
 
 
-@gradient("Split")
+@gradient("Split", every_output=True)
 def split(op: Op, _: Value) -> Gradients:
     outputs = zip(op.node.output, op.dys, strict=True)
     parts = [dynamic.full_like(op.editor[name], 0) if dy is None else dy for name, dy in outputs]
@@ -50,3 +49,12 @@ def split(op: Op, _: Value) -> Gradients:
 @gradient("Trilu")
 def trilu(op: Op, dy: Value) -> Gradients:
     return [op.g.op("Trilu", dy, op.optional(1), upper=op.attr("upper"))]
+
+
+@gradient("DepthToSpace")
+def depth_to_space(op: Op, dy: Value) -> Gradients:
+    block = op.attr("blocksize")
+    dx = op.g.op("SpaceToDepth", dy, blocksize=block)
+    if op.attr("mode") == "CRD":
+        dx = dynamic.reshape(dx, 0, block * block, dynamic.shape_of(op.y, [1]), -1).permute([0, 2, 1, 3])
+    return [dynamic.reshape_like(dx, op.x)]

@@ -45,12 +45,13 @@ class Op:
         """Whether the gradient of an input is wanted. A rule may build one that is not: it is dropped."""
         return position < len(self.node.input) and self.node.input[position] in self._varying
 
+    @property
+    def attrs(self) -> dict[str, Any]:
+        values = {attribute.name: helper.get_attribute_value(attribute) for attribute in self.node.attribute}
+        return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+
     def attr(self, name: str, default: Any = None) -> Any:
-        for attribute in self.node.attribute:
-            if attribute.name == name:
-                value = helper.get_attribute_value(attribute)
-                return value.decode() if isinstance(value, bytes) else value
-        return default
+        return self.attrs.get(name, default)
 
     def dims(self, value: Value) -> Dims:
         self.editor.rank(value)
@@ -85,14 +86,20 @@ Rule: TypeAlias = Callable[[Op, Value], Gradients]
 RULES: dict[tuple[str, str], Rule] = {}
 
 
-def gradient(*op_types: str, domain: str = "") -> Callable[[Rule], Rule]:
+def gradient(*op_types: str, domain: str = "", every_output: bool = False) -> Callable[[Rule], Rule]:
     """Registers a rule, which maps the gradient of the first output to those of the inputs.
 
+    A rule for `every_output` is given the first gradient that there is, and finds all in `Op.dys`.
     For a form of the op that it does not cover, a rule raises NotImplementedError with the reason.
     """
 
     def register(rule: Rule) -> Rule:
-        RULES.update({(domain, op_type): rule for op_type in op_types})
+        def checked(op: Op, dy: Value) -> Gradients:
+            if not every_output and any(other is not None for other in op.dys[1:]):
+                raise NotImplementedError("only its first output has a gradient")
+            return rule(op, dy)
+
+        RULES.update({(domain, op_type): checked for op_type in op_types})
         return rule
 
     return register
