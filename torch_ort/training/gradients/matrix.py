@@ -58,13 +58,13 @@ def einsum(op: Op, dy: Value) -> Gradients:
         others = [result, *terms[:i], *terms[i + 1 :]]
         if len(set(letters)) < len(letters) or not set(letters) <= set("".join(others)):
             raise NotImplementedError(f"the term {terms[i]!r} takes a diagonal or sums an index of its own")
-        if "..." in left and "..." not in result:
-            raise NotImplementedError("it sums over an ellipsis")
+        if "..." in left and not all(t.startswith("...") or "..." not in t for t in terms):
+            raise NotImplementedError("an ellipsis does not lead its term")
         # Whatever was broadcast, under the ellipsis or along an index, is summed afterwards.
-        own = terms[i] if "..." in terms[i] or "..." not in left else "..." + terms[i]
+        own = "..." * ("..." in left) + letters
         factors = [x for j, x in enumerate(op.inputs) if j != i]
         dx = op.g.op("Einsum", dy, *factors, equation=f"{','.join(others)}->{own}")
-        dx = dynamic.expand_like(dx, op[i]) if own == terms[i] or terms[i].isalpha() else dx
+        dx = op.g.op("Expand", dx, dynamic.shape_of(op[i]))
         return unbroadcast(op, dx, op[i], [None if "..." in left else (None,) * len(letters)])
 
     return [operand(i) if op.needs(i) else None for i in range(len(terms))]

@@ -18,8 +18,8 @@ def _axes(op: Op) -> list[int] | None:
 
 def _kept(op: Op, reduced: Value) -> Value:
     """A value shaped like the output, made to broadcast against the input."""
-    axes = _axes(op)
-    return dynamic.unsqueeze(reduced, axes) if axes and not op.attr("keepdims", 1) else reduced
+    axes = None if op.attr("keepdims", 1) else _axes(op)
+    return dynamic.unsqueeze(reduced, axes) if axes else reduced
 
 
 @gradient("ReduceSum")

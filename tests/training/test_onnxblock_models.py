@@ -1,0 +1,139 @@
+"""Whole models, from both of PyTorch's exporters and from skl2onnx, against PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from onnxblock_support import WithLoss, arrays, assert_matches, build, export, mlp, names, run, step
+from torch import nn
+
+from torch_ort.training import onnxblock
+
+
+def conv_net():
+    return nn.Sequential(
+        nn.Conv2d(2, 4, 3, padding=1, bias=False),
+        nn.BatchNorm2d(4),
+        nn.ReLU(),
+        nn.MaxPool2d(3, 2, 1),
+        nn.Conv2d(4, 6, 3, stride=2, padding=1, groups=2),
+        nn.ReLU6(),
+        nn.AvgPool2d(2),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(6, 4),
+    )
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, activation="gelu", batch_first=True)
+        self.head = nn.Linear(8, 4)
+
+    def forward(self, x):
+        return self.head(self.layer(x).mean(1))
+
+
+class Bert(nn.Module):
+    def __init__(self):
+        transformers = pytest.importorskip("transformers")
+        super().__init__()
+        config = transformers.BertConfig(
+            vocab_size=20,
+            hidden_size=8,
+            num_hidden_layers=2,
+            num_attention_heads=2,
+            intermediate_size=16,
+            max_position_embeddings=16,
+            hidden_dropout_prob=0,
+            attention_probs_dropout_prob=0,
+            initializer_range=0.3,
+            num_labels=4,
+        )
+        self.bert = transformers.BertForSequenceClassification(config)
+
+    def forward(self, tokens, mask):
+        return self.bert(tokens, attention_mask=mask).logits
+
+
+def sentences(batch):
+    length = batch + 4
+    # Token 0 is padding, whose embedding PyTorch leaves untrained: ONNX has no way to say so.
+    mask = torch.arange(length) < torch.randint(1, length, (batch, 1))
+    return {"tokens": torch.randint(1, 20, (batch, length)), "mask": mask.long()}
+
+
+MODELS = {
+    "mlp": (mlp, lambda batch: {"input": torch.randn(batch, 6)}),
+    "conv": (conv_net, lambda batch: {"input": torch.randn(batch, 2, 14, 15)}),
+    "encoder": (Encoder, lambda batch: {"input": torch.randn(batch, 5, 8)}),
+    "bert": (Bert, sentences),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "dynamo", "opset"),
+    [
+        *[("mlp", False, opset) for opset in (11, 13, 20)],
+        *[("conv", False, opset) for opset in (12, 14, 17)],
+        *[(name, False, opset) for name in ("encoder", "bert") for opset in (14, 20)],
+        *[(name, True, 20) for name in MODELS],
+    ],
+)
+def test_loss_and_gradients_match_pytorch(name, dynamo, opset):
+    torch.manual_seed(0)
+    make, inputs = MODELS[name]
+    module, dynamic = make(), ("batch", "length") if name == "bert" else ("batch",)
+    options = {"optimize": False} if dynamo else {}
+    model = export(module, inputs(2), dynamo, opset, dynamic=dynamic, **options)
+    block = WithLoss(onnxblock.loss.CrossEntropyLoss())
+    accessor = build(model, block, "output")
+    assert model.opset_import[0].version == opset
+
+    for batch in (3, 1):
+        data, labels = inputs(batch), torch.randint(4, (batch,))
+        loss = F.cross_entropy(module(*data.values()), labels)
+        feeds = data | {"labels": labels.int()}
+        assert_matches(step(model, block, feeds), loss, dict(module.named_parameters()))
+    trainable, frozen = block.parameters()
+    torch.testing.assert_close(run(accessor.eval_model, arrays(trainable + frozen) | feeds), [loss.detach()])
+
+
+def test_batch_norm_statistics_are_parameters_that_do_not_train():
+    model = export(conv_net(), MODELS["conv"][1](2))
+    block = WithLoss(onnxblock.loss.MSELoss())
+    build(model, block, "output")
+    assert names(block.parameters()[1]) == ["1.running_mean", "1.running_var"]
+
+
+def test_weights_that_the_exporter_folded_are_warned_of():
+    model = export(mlp(), {"input": torch.randn(2, 3, 6)})
+    model.graph.initializer.add().CopyFrom(model.graph.initializer[0])
+    model.graph.initializer[-1].name = "onnx::MatMul_70"
+    with pytest.warns(UserWarning, match="do_constant_folding=False"):
+        build(model, WithLoss(onnxblock.loss.MSELoss()), "output")
+
+
+@pytest.mark.filterwarnings("ignore:Stochastic Optimizer")
+def test_a_scikit_learn_pipeline():
+    skl2onnx = pytest.importorskip("skl2onnx")
+    from sklearn.neural_network import MLPRegressor
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    torch.manual_seed(0)
+    x, y = torch.randn(9, 3) * 3, torch.randn(9, 1)
+    scaler, net = StandardScaler(), MLPRegressor(hidden_layer_sizes=4, activation="tanh", max_iter=2)
+    model = skl2onnx.to_onnx(make_pipeline(scaler, net).fit(x.numpy(), y[:, 0]), x.numpy(), target_opset=15)
+    block = WithLoss(onnxblock.loss.MSELoss())
+    block.requires_grad("X")
+    build(model, block, "variable")
+
+    leaves = {name: torch.tensor(a, requires_grad=True) for name, a in arrays(block.parameters()[0]).items()}
+    w1, b1, w2, b2 = leaves.values()
+    scaled = (x.requires_grad_() - torch.tensor(np.float32(scaler.mean_))) / torch.tensor(
+        np.float32(scaler.scale_)
+    )
+    loss = F.mse_loss((scaled @ w1 + b1).tanh() @ w2 + b2, y)
+    assert_matches(step(model, block, {"X": x, "target": y}), loss, leaves | {"X": x})
