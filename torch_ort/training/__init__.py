@@ -1,4 +1,4 @@
-"""Three ways to train on ONNX Runtime, with the interfaces that `onnxruntime-training` and `onnxcustom` had."""
+"""Three ways to train on ONNX Runtime, with the interfaces of `onnxruntime-training` and `onnxcustom`."""
 
 from . import optim
 from .checkpoint import CheckpointError

@@ -1,4 +1,4 @@
-"""Checkpoints: safetensors files whose metadata holds a format version, and in JSON all that is not a tensor."""
+"""Checkpoints: safetensors files whose metadata holds a format version and, in JSON, all but tensors."""
 
 import json
 import os
@@ -67,7 +67,7 @@ def _check_header(name: str, metadata: Mapping[str, str], kind: str) -> None:
 
 
 def _encode(item: Any, where: str, tensors: dict[str, torch.Tensor]) -> Any:
-    """`item` for JSON: itself, or a pair of a tag and contents. Tensors go to `tensors`, named by their place."""
+    """`item` for JSON: itself, or a pair of a tag and contents. Tensors go to `tensors`."""
 
     def store(tensor: Any) -> str:
         key = where

@@ -44,7 +44,7 @@ class BaseLearningRate:
 
     @staticmethod
     def select(class_name: BaseLearningRate | str | float, **kwargs: Any) -> BaseLearningRate:
-        """An instance as it is, a new one of the class that is named, or `LearningRateSGD` from this `eta0`."""
+        """An instance as it is, a new one of the named class, or `LearningRateSGD` from this `eta0`."""
         if isinstance(class_name, BaseLearningRate):
             return class_name
         if isinstance(class_name, numbers.Real):
@@ -58,7 +58,7 @@ class BaseLearningRate:
 
 
 class LearningRateSGD(BaseLearningRate):
-    """Starts at `eta0`. `learning_rate` is "constant", "invscaling" (by `power_t`) or "optimal" (by `alpha`)."""
+    """From `eta0`, `learning_rate` is "constant", "invscaling" (`power_t`) or "optimal" (`alpha`)."""
 
     def __init__(
         self,

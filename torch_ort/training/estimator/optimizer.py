@@ -99,8 +99,8 @@ class OrtGradientOptimizer:
                 loss = descent.loss(inputs.feeds(held_out.data_np)) / len(held_out)
                 if not math.isfinite(loss):
                     raise EvaluationError(
-                        f"The validation loss is {loss} after epoch {epoch + 1}. Look for values that are not "
-                        "finite in X_val and y_val, or lower the learning rate."
+                        f"The validation loss is {loss} after epoch {epoch + 1}. Look for values that are "
+                        "not finite in X_val and y_val, or lower the learning rate."
                     )
                 validation_losses.append(loss)
                 report += f", validation loss {loss:.6g}"
@@ -214,8 +214,8 @@ class OrtGradientOptimizer:
             losses.append(descent.step(inputs.feeds(batch), rate / rows) / rows)
             if not math.isfinite(losses[-1]):
                 raise ConvergenceError(
-                    f"The loss is {losses[-1]} in epoch {epoch + 1}, at the learning rate {rate:g}. Lower the "
-                    "rate, scale the features, or look for values that are not finite in the data."
+                    f"The loss is {losses[-1]} in epoch {epoch + 1}, at the learning rate {rate:g}. Lower "
+                    "the rate, scale the features, or look for values that are not finite in the data."
                 )
         return sum(losses) / len(losses)
 

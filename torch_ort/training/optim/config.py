@@ -1,4 +1,4 @@
-"""The hyperparameters of each optimizer. Bad ones raise `AssertionError`, which callers of this API expect."""
+"""The hyperparameters of each optimizer. Bad ones raise `AssertionError`, as callers of this API expect."""
 
 import enum
 import math

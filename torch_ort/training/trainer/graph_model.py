@@ -143,7 +143,7 @@ def _check_description(
 ) -> None:
     if set(description.input_names) != set(inputs) or not set(description.output_names) <= set(outputs):
         raise ValueError(
-            f"model_desc has the inputs {description.input_names} and the outputs {description.output_names}, "
+            f"model_desc has inputs {description.input_names} and outputs {description.output_names}, "
             f"but the ONNX model has {list(inputs)} and {list(outputs)}."
         )
 
