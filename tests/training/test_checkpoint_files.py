@@ -65,7 +65,9 @@ def test_only_a_loose_load_takes_part_of_the_weights():
     with pytest.raises(RuntimeError, match=r"Missing keys: \['fc1.weight'.*Unexpected keys: \['other'\]"):
         trainer.load_state_dict(part)
     trainer.load_state_dict(part, strict=False)
-    assert_close(trainer.state_dict(pytorch_format=True), before | {"fc1.bias": torch.ones(5)}, rtol=0, atol=0)
+    assert_close(
+        trainer.state_dict(pytorch_format=True), before | {"fc1.bias": torch.ones(5)}, rtol=0, atol=0
+    )
 
 
 def test_weights_alone_load_under_another_optimizer(tmp_path):
@@ -96,7 +98,10 @@ SPOILERS = {
     "newer": (lambda path: relabel(path, version="2"), "version 2"),
     "of onnxblock": (lambda path: relabel(path, kind="onnxblock"), "of onnxblock, not of ORTTrainer"),
     "lost tensor": (lambda path: relabel(path, contents=json.dumps(["tensor", "lost"])), "damaged"),
-    "last layer wider": (lambda path: replace(path, trained(net=Net(classes=4))), r"fc2.weight has .*\[4, 5\]"),
+    "last layer wider": (
+        lambda path: replace(path, trained(net=Net(classes=4))),
+        r"fc2.weight has .*\[4, 5\]",
+    ),
     "other optimizer": (lambda path: replace(path, trained(optim.LambConfig())), "LambOptimizer"),
 }
 
@@ -117,7 +122,9 @@ def test_every_kind_of_value_comes_back(tmp_path):
     arrays = [np.arange(6).reshape(2, 3).T, np.array(1.5), np.zeros((0, 2)), np.ones(2, ml_dtypes.bfloat16)]
     plain = {1: (None, True, "é", b"\0", {2}), "1": ["tensor", 2**70, float("inf")], (1, 2): np.float32(0.1)}
     tensor = torch.randn(3, dtype=torch.bfloat16)
-    checkpoint.save(tmp_path / "a", "test", {"arrays": arrays, "plain": plain, "tensors": [tensor, tensor[1]]})
+    checkpoint.save(
+        tmp_path / "a", "test", {"arrays": arrays, "plain": plain, "tensors": [tensor, tensor[1]]}
+    )
     loaded = checkpoint.load(tmp_path / "a", "test")
     assert repr(loaded["plain"]) == repr(plain)
     assert repr(loaded["arrays"]) == repr(arrays)

@@ -70,7 +70,9 @@ def test_reaches_the_least_squares_solution(linear, weights, device):
 
 
 def test_each_step_is_sgd_on_the_loaders_batches(linear):
-    optimizer = OrtGradientOptimizer(add_loss_output(linear), NAMES, max_iter=3, batch_size=16, learning_rate=0.1)
+    optimizer = OrtGradientOptimizer(
+        add_loss_output(linear), NAMES, max_iter=3, batch_size=16, learning_rate=0.1
+    )
     optimizer.fit(X, Y)
     np.random.seed(0)
     w, means = np.random.standard_normal(4), []
@@ -102,15 +104,26 @@ def test_trains_an_mlp_of_scikit_learn_as_scikit_learn_does():
     assert loss.item() / 20 == pytest.approx(losses[-1], 1e-5)
 
 
-def test_log_loss_reaches_logistic_regression():
+def classifier(labels):
+    fitted = LogisticRegression().fit(X, labels)
+    return fitted, to_onnx(fitted, X, black_op={"LinearClassifier"}, options={"zipmap": False})
+
+
+def test_log_loss_is_a_weighted_mean():
     labels = (Y > 1).astype(np.int64)
-    plain = to_onnx(
-        LogisticRegression().fit(X, 1 - labels), X, black_op={"LinearClassifier"}, options={"zipmap": False}
-    )
+    fitted, plain = classifier(labels)
     with pytest.raises(ValueError, match="output_index"):
         add_loss_output(plain, "log")
+    model = add_loss_output(plain, "log", weight_name="weight", output_index=1)
+    loss, _ = run(model, X=X, label=labels[:, None], weight=U)
+    assert loss.item() == pytest.approx(np.mean(-U * fitted.predict_log_proba(X)[range(60), labels]), 1e-5)
+
+
+def test_log_loss_reaches_logistic_regression():
+    labels = np.digitize(Y + np.random.normal(0, 2, 60), [0, 2])
+    _, plain = classifier(2 - labels)
     model = add_loss_output(plain, "log", output_index="probabilities")
-    optimizer = OrtGradientOptimizer(model, NAMES, max_iter=1500, batch_size=60, learning_rate=constant(120))
+    optimizer = OrtGradientOptimizer(model, NAMES, max_iter=500, batch_size=60, learning_rate=constant(60))
     optimizer.fit(X, labels)
     exact = LogisticRegression(C=np.inf, tol=1e-9).fit(X, labels)
     assert_allclose(run(optimizer.get_trained_onnx(plain), X=X)[1], exact.predict_proba(X), atol=1e-3)
@@ -228,4 +241,6 @@ def test_loader_windows():
     [("constant", [1, 1, 1]), ("invscaling", [1, 1 / 4, 1 / 9]), ("optimal", [1, 48 / 49, 48 / 50])],
 )
 def test_schedules(schedule, expected):
-    assert list(LearningRateSGD(1, alpha=1 / 16, power_t=2, learning_rate=schedule).loop(3)) == pytest.approx(expected)
+    assert list(LearningRateSGD(1, alpha=1 / 16, power_t=2, learning_rate=schedule).loop(3)) == pytest.approx(
+        expected
+    )

@@ -105,7 +105,9 @@ def test_the_callers_objects_stay_as_they_were():
     groups, options = [{"params": ["fc1.bias"], "lambda": 0.1}], {"utils": {"frozen_weights": ["fc2.bias"]}}
     before = copy.deepcopy((net.state_dict(), groups, options))
     config = optim.AdamConfig(groups)
-    ORTTrainer(net, description, config, F.cross_entropy, ORTTrainerOptions(options)).train_step(*batches(1)[0])
+    ORTTrainer(net, description, config, F.cross_entropy, ORTTrainerOptions(options)).train_step(
+        *batches(1)[0]
+    )
     assert_close(net.state_dict(), before[0], rtol=0, atol=0)
     assert (groups, options, description) == (*before[1:], DESCRIPTION)
     assert not net.training

@@ -15,7 +15,10 @@ AFTER = optim.AdamConfig.DecayMode.AFTER_WEIGHT_UPDATE
 
 def compare(net, config, reference, clip=None, accumulate=1, schedule=None, form="module", **options):
     """Trains `net` with PyTorch's `reference`, and a copy with `config`."""
-    options |= {"utils": {"grad_norm_clip": clip is not None}, "batch": {"gradient_accumulation_steps": accumulate}}
+    options |= {
+        "utils": {"grad_norm_clip": clip is not None},
+        "batch": {"gradient_accumulation_steps": accumulate},
+    }
     trainer = make_trainer(net, config, form, **options)
     for step, (x, label) in enumerate(batches(6 * accumulate), 1):
         loss = F.cross_entropy(net(x), label)
@@ -58,7 +61,9 @@ class Written(torch.optim.Optimizer):
 @pytest.mark.parametrize(("clip", "accumulate"), [(None, 1), (0.3, 1), (0.3, 3), (100, 2)])
 def test_adam_is_pytorchs_adamw(form, clip, accumulate):
     net = Net()
-    config = optim.AdamConfig(lr=0.05, alpha=0.8, beta=0.9, lambda_coef=0.1, epsilon=0.01, max_norm_clip=clip or 1)
+    config = optim.AdamConfig(
+        lr=0.05, alpha=0.8, beta=0.9, lambda_coef=0.1, epsilon=0.01, max_norm_clip=clip or 1
+    )
     reference = torch.optim.AdamW(net.parameters(), lr=0.05, betas=(0.8, 0.9), eps=0.01, weight_decay=0.1)
     compare(net, config, reference, clip, accumulate, form=form)
 
