@@ -121,6 +121,34 @@ def session(job: Job) -> Step:
     return step
 
 
+@side("ORTTrainer, module", applies=having("mlp"))
+def trainer(job: Training) -> Step:
+    from benchmarks import front_ends
+
+    return front_ends.trainer_step(job, as_onnx=False)
+
+
+@side("ORTTrainer, ONNX", applies=having("mlp"))
+def trainer_onnx(job: Training) -> Step:
+    from benchmarks import front_ends
+
+    return front_ends.trainer_step(job, as_onnx=True)
+
+
+@side("onnxblock", applies=having("mlp"))
+def onnxblock(job: Training) -> Step:
+    from benchmarks import front_ends
+
+    return front_ends.onnxblock_step(job)
+
+
+@side("OrtGradientOptimizer", applies=lambda workload: having("mlp")(workload) and lacking("adamw")(workload))
+def gradient_optimizer(job: Training) -> Step:
+    from benchmarks import front_ends
+
+    return front_ends.gradient_optimizer_step(job)
+
+
 @side("onnxruntime-training", applies=having("mlp"), peer=True, python=ort_training_peer.python)
 def ort_training(job: Training) -> Step:
     return ort_training_peer.make_step(job)

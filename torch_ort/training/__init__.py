@@ -1,6 +1,6 @@
 """Three ways to train on ONNX Runtime, with the interfaces of `onnxruntime-training` and `onnxcustom`."""
 
-from . import optim
+from . import onnxblock, optim
 from .checkpoint import CheckpointError
 from .estimator.errors import ConvergenceError, EvaluationError
 from .estimator.learning_rate import BaseLearningRate, LearningRateSGD, LearningRateSGDNesterov
@@ -25,5 +25,6 @@ __all__ = [
     "TrainStepInfo",
     "add_loss_output",
     "get_train_initializer",
+    "onnxblock",
     "optim",
 ]
