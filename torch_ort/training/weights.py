@@ -22,11 +22,6 @@ def is_weight(tensor: onnx.TensorProto) -> bool:
     return is_float(tensor) and (len(tensor.dims) > 1 or not _GENERATED.fullmatch(tensor.name))
 
 
-def batch_statistics(graph: onnx.GraphProto) -> set[str]:
-    """The names of the running means and variances."""
-    return {name for node in graph.node if node.op_type == "BatchNormalization" for name in node.input[3:]}
-
-
 def with_weights(model: onnx.ModelProto, weights: Mapping[str, np.ndarray]) -> onnx.ModelProto:
     """A copy of `model` with new values for some of its initializers."""
     model = copy.deepcopy(model)

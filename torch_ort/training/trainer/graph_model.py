@@ -12,8 +12,9 @@ from ... import _C
 from ..arrays import to_array, to_tensor
 from ..editing import DTYPES, Editor
 from ..gradients import differentiate
+from ..onnxblock.parameters import parameters_of, trainable_by_default
 from ..session import GraphSession
-from ..weights import batch_statistics, is_weight, with_weights
+from ..weights import is_weight, with_weights
 from .description import ModelDescription
 from .model import check_frozen, check_inputs, check_loss
 
@@ -46,7 +47,8 @@ class GraphModel:
         self._tensors = {
             t.name: to_tensor(numpy_helper.to_array(t)) for t in graph.initializer if is_weight(t)
         }
-        self._fixed = {*frozen, *batch_statistics(graph)}
+        statistics = {tensor.name for tensor in parameters_of(graph)} - trainable_by_default(graph)
+        self._fixed = {*frozen, *statistics}
         self._sessions: dict[tuple[str, ...] | None, GraphSession] = {}
         """For evaluation by their outputs, and under None the one for training."""
         self._provider: _C.Provider | None = None
