@@ -28,6 +28,11 @@ def test_topk_with_nan(dtype, k):
     assert_matches_cpu(lambda x: (x.topk(k)[0], x.topk(k, largest=False)[0]), awkward(5, 40, dtype=dtype))
 
 
+def test_sort_of_uint64_beyond_int64():
+    x = torch.tensor([2**64 - 1, 5, 2**63, 0], dtype=torch.uint64)
+    assert x.to("ort").argsort().tolist() == [3, 1, 2, 0]
+
+
 def test_ranks_with_nan():
     x = awkward(20, 6)
     assert_matches_cpu(

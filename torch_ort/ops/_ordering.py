@@ -22,6 +22,8 @@ def ranking(x: Value, dim: int, descending: bool = False, count: Int | None = No
         outputs = [(keys.dtype, shape), (torch.int64, shape)]
         return g.node("TopK", [keys, g.ints([count])], outputs, axis=dim, largest=int(descending))[1]
 
+    if x.dtype == torch.uint64:
+        return first(x.cast(torch.int64) ^ torch.iinfo(torch.int64).min, count)
     if not x.is_float:
         return first(x.cast(torch.int64), count)
     # TopK has no defined order for NaN. In float64 there is room for it above float32's infinity.

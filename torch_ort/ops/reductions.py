@@ -95,16 +95,15 @@ _define_moments(aten.var_mean.correction, root=False, with_mean=True)
 _define_moments(aten.std_mean.correction, root=True, with_mean=True)
 
 
-@lowering(aten.logsumexp, meta=False)
-def logsumexp(g: Graph, x: Value, dims: list[int], keepdim: bool) -> Out:
-    dtype = g.dtype if x.is_float else torch.get_default_dtype()
-    x, dims = converted(g, x, dtype), dims_or_all(x, dims)
+@lowering(aten.logsumexp, promote="float", meta=False)
+def logsumexp(g: Graph, x: Value, dims: list[int], keepdim: bool) -> Value:
+    dims = dims_or_all(x, dims)
     if x.is_empty:
-        return Out(g.full(reduced_shape(x, dims, keepdim), -math.inf, dtype), dtype)
+        return g.full(reduced_shape(x, dims, keepdim), -math.inf, x.dtype)
     top = x.reduce("ReduceMax", dims, keepdim=True)
     shift = g.where(abs(top) < math.inf, top, 0)
     sums = total((x - shift).exp(), dims, keepdim)
-    return Out(sums.log() + shift.reshape(sums.shape), dtype)
+    return sums.log() + shift.reshape(sums.shape)
 
 
 def _define_extremes(name: str, largest: bool) -> None:
