@@ -3,6 +3,7 @@
 import math
 
 import torch
+from torch import Tensor
 
 from ..lower import Graph, Number, Value, broadcast, composite, lowering, require, same, wrap_dim
 from ._operands import require_not_bool
@@ -165,9 +166,9 @@ def addbmm(g: Graph, c: Value, a: Value, b: Value, beta: Number, alpha: Number) 
 
 
 @composite(aten.addbmm_)
-def addbmm_(c: torch.Tensor, a: torch.Tensor, b: torch.Tensor, **factors: float) -> torch.Tensor:
+def addbmm_(c: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
     """Unlike other in-place ops, this one grows a tensor that only broadcasts to the result."""
-    result = torch.addbmm(c, a, b, **factors)
+    result = torch.addbmm(c, a, b, beta=beta, alpha=alpha)
     return c.resize_(result.shape).copy_(result)
 
 

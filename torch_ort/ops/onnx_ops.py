@@ -43,8 +43,9 @@ def gemm(
     require(fits, f"gemm: C of shape {list(c.shape)} does not broadcast to {rows}x{columns}")
     if a.is_empty or b.is_empty:
         return (c * beta).expand((rows, columns))
-    flags = {"transA": int(trans_a != 0), "transB": int(trans_b != 0)}
-    return g.op("Gemm", a, b, c, shape=(rows, columns), alpha=alpha, beta=beta, **flags)
+    return g.op(
+        "Gemm", a, b, c, shape=(rows, columns), alpha=alpha, beta=beta, transA=trans_a, transB=trans_b
+    )
 
 
 def _save_cat(ctx: Any, inputs: tuple[list[Tensor], int], output: Tensor) -> None:
