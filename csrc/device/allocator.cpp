@@ -1,5 +1,7 @@
 #include "device/allocator.h"
 
+#pragma GCC diagnostic ignored "-Winterference-size"  // Of the first header's own templates.
+#include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 #include <pthread.h>
 
@@ -88,7 +90,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   }
 };
 
-class PinnedAllocator final : public c10::Allocator {
+class PinnedAllocator final : public at::HostAllocator {
  public:
   c10::DataPtr allocate(size_t nbytes) override {
     void* data = c10::alloc_cpu(nbytes);
@@ -101,6 +103,13 @@ class PinnedAllocator final : public c10::Allocator {
     default_copy_data(to, from, nbytes);
   }
 
+  // Copies end before their calls return, and freed memory is not kept.
+  bool record_event(void*, void*, c10::Stream) override { return true; }
+  void empty_cache() override {}
+  at::HostStats get_stats() override { return {}; }
+  void reset_accumulated_stats() override {}
+  void reset_peak_stats() override {}
+
  private:
   static void release(void* data) {
     std::lock_guard guard(mutex);
@@ -109,7 +118,11 @@ class PinnedAllocator final : public c10::Allocator {
   }
 };
 
-const bool registered = (c10::SetAllocator(kOrt, &device_allocator()), true);
+const bool registered = [] {
+  c10::SetAllocator(kOrt, &device_allocator());
+  at::setHostAllocator(kOrt, new PinnedAllocator);
+  return true;
+}();
 
 }  // namespace
 
@@ -125,7 +138,8 @@ void note_allocated(c10::DeviceIndex device, size_t nbytes) {
   size_t limit = limit_of(usage), used = usage.bytes.current;
   if (nbytes > limit || used > limit - nbytes) {
     ++usage.refusals;
-    TORCH_CHECK_WITH(OutOfMemoryError, false, "ort:", int{device}, " is out of memory: tried to allocate ",
+    // accelerate lowers the batch size when it reads " out of memory."
+    TORCH_CHECK_WITH(OutOfMemoryError, false, "ort:", int{device}, " is out of memory. Tried to allocate ",
                      nbytes, " bytes, with ", used, " of ", limit, " allowed bytes in use.");
   }
   usage.was_used = true;
@@ -159,10 +173,7 @@ double memory_fraction(c10::DeviceIndex device) {
   return usages[device].fraction;
 }
 
-c10::Allocator& pinned_allocator() {
-  static auto* allocator = new PinnedAllocator;
-  return *allocator;
-}
+c10::Allocator& pinned_allocator() { return *at::getHostAllocator(kOrt); }
 
 bool is_pinned_pointer(const void* pointer) {
   auto* address = static_cast<const char*>(pointer);
