@@ -68,7 +68,8 @@ void adopt(c10::StorageImpl& storage) {
   Memory* memory = &Memory::host();
   if (Buffer* original = find_pinned(address)) {
     flush(original->device, "DLPack");
-    original->shared = true;
+    // An alias that owns nothing, such as pickle's, is a passing use of `data_ptr()` and shares nothing.
+    if (pointer.get_context()) original->shared = true;
     original->version = next_version();
     memory = &original->block.memory();
     buffer->provider = original->provider;
