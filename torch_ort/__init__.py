@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 
 from . import _startup  # isort: skip (it loads the extension, which the rest needs)
-from . import ops, testing
+from . import integrations, ops, testing
 from ._C import runtime_version
 from .capture import CapturedGraph, capture
 from .custom_ops import define_op
@@ -40,6 +40,7 @@ __all__ = [
     "get_ort_device",
     "get_ort_device_provider_info",
     "immediate",
+    "integrations",
     "ops",
     "ort_from_dlpack",
     "ort_to_dlpack",
