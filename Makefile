@@ -11,7 +11,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 NATIVE := $(shell find csrc test_execution_provider -name '*.cpp' -o -name '*.cc' -o -name '*.h')
 
-.PHONY: run test bench conformance lint clean
+.PHONY: run test soak bench conformance lint clean
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
 
@@ -20,6 +20,9 @@ run: $(VENV)/.built
 
 test: $(VENV)/.dev $(VENV)/.built
 	$(PY) -m pytest $(ARGS)
+
+soak: $(VENV)/.dev $(VENV)/.built
+	SOAK_PERCENT=100 $(PY) -m pytest --capture=no tests/integration/test_soak.py $(ARGS)
 
 bench: $(VENV)/.dev $(VENV)/.built
 	$(PY) -m benchmarks $(ARGS)
