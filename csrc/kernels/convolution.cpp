@@ -8,16 +8,12 @@
 namespace torch_ort {
 namespace {
 
-using Floats = Strip::Floats;
-
 // The matrices of a tile have about this many floats, and at least this many columns.
 constexpr int64_t kTileFloats = 64 << 10, kNarrowestTile = 256;
 // A task takes so many channels that its patches have about this many rows, if their planes are not too
 // large.
 constexpr int64_t kPatchRows = 320, kMostPaddedFloats = 4 << 20;
 constexpr int64_t kTasksPerThread = 4;
-// With one channel and up to this many filters in a group, there are no matrices worth multiplying.
-constexpr int64_t kMostDepthwiseFilters = 4;
 
 int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -53,8 +49,7 @@ struct Plan {
         groups(groups),
         channels(weight[1]),
         filters(weight[0] / groups),
-        taps(planes.taps.size()),
-        is_depthwise(channels == 1 && filters <= kMostDepthwiseFilters) {
+        taps(planes.taps.size()) {
     int64_t threads = thread_count(), wanted = threads > 1 ? threads * kTasksPerThread : 1;
     int64_t block = std::max<int64_t>(std::min(kPatchRows / taps, kMostPaddedFloats / planes.padded_size), 1);
     blocks = std::clamp(divide_up(threads, groups * batch), divide_up(channels, block), channels);
@@ -129,71 +124,8 @@ struct Plan {
 
   Planes planes;
   int64_t batch, groups, channels, filters, taps;
-  bool is_depthwise;
   int64_t blocks, parts, tile_width;
 };
-
-// Copies each tap of the tile's strips to a row of `patches`, from `column` on.
-TORCH_ORT_STRIP_LOOP void unfold(const Planes& planes, const float* padded, const Tile& tile, float* patches,
-                                 int64_t column) {
-  const int64_t width = tile.width(), shift = column - tile.windows().first;
-  const std::span<const Strip> strips = tile.strips;
-  for (int64_t tap : planes.padded_taps) {
-    for (const Strip& strip : strips) {
-      strip.store(patches + (shift + strip.first), Strip::load(padded + tap + strip.padded), patches + width);
-    }
-    patches += width;
-  }
-}
-
-// The reverse, which adds.
-TORCH_ORT_STRIP_LOOP void fold(const Planes& planes, float* padded, const Tile& tile, const float* patches,
-                               int64_t column) {
-  const int64_t width = tile.width(), shift = column - tile.windows().first;
-  const std::span<const Strip> strips = tile.strips;
-  for (int64_t tap : planes.padded_taps) {
-    for (const Strip& strip : strips) {
-      float* sums = padded + tap + strip.padded;
-      Strip::store(sums, Strip::load(sums) + strip.masked(Strip::load(patches + (shift + strip.first))));
-    }
-    patches += width;
-  }
-}
-
-// Adds to `sums` the product of one plane of the gradient with each tap.
-TORCH_ORT_STRIP_LOOP void correlate(const Planes& planes, const float* padded, const float* grad,
-                                    float* sums) {
-  const std::span<const int64_t> taps = planes.padded_taps;
-  const float* end = grad + planes.windows;
-  // Taps go in threes, as one sum alone would wait for each addition.
-  for (size_t first = 0; first < taps.size(); first += 3) {
-    Floats totals[3] = {};
-    const float* sources[3];
-    for (size_t i = 0; i < 3; ++i) sources[i] = padded + taps[std::min(first + i, taps.size() - 1)];
-    for (const Strip& strip : planes.strips) {
-      Floats values = strip.load(grad + strip.first, end);
-      for (size_t i = 0; i < 3; ++i)
-        totals[i] += strip.masked(values * Strip::load(sources[i] + strip.padded));
-    }
-    for (size_t i = 0; i < 3 && first + i < taps.size(); ++i) {
-      Floats t = totals[i];
-      sums[first + i] += ((t[0] + t[4]) + (t[2] + t[6])) + ((t[1] + t[5]) + (t[3] + t[7]));
-    }
-  }
-}
-
-// Adds to `padded` one plane of the gradient times each of `weights`.
-TORCH_ORT_STRIP_LOOP void scatter(const Planes& planes, float* padded, const float* grad,
-                                  const float* weights) {
-  const float* end = grad + planes.windows;
-  for (int64_t tap : planes.padded_taps) {
-    float weight = *weights++;
-    for (const Strip& strip : planes.strips) {
-      float* sums = padded + tap + strip.padded;
-      Strip::store(sums, Strip::load(sums) + strip.masked(strip.load(grad + strip.first, end) * weight));
-    }
-  }
-}
 
 // The strides are those between rows.
 void transpose(Matrix from, int64_t from_stride, float* to, int64_t to_stride) {
@@ -207,64 +139,38 @@ void transpose(Matrix from, int64_t from_stride, float* to, int64_t to_stride) {
   }
 }
 
-class Gradient {
- public:
-  explicit Gradient(Ort::ConstKernelInfo info)
-      : window_(info), groups_(info.GetAttribute<int64_t>("group")) {}
-
- protected:
-  Window window_;
-  int64_t groups_;
-};
-
 // Takes the output's gradient, the weight and the shape of the input.
-struct InputGradient : Gradient {
-  using Gradient::Gradient;
+struct InputGradient : GroupedWindow {
+  using GroupedWindow::GroupedWindow;
 
   void compute(const Context& context) const {
     Operand grad = context.input(0), weight = context.input(1);
     Dims shape(context.input(2).as<int64_t>(), grad.shape.size());
-    Plan plan(window_, groups_, shape, weight.shape, grad.shape);
+    Plan plan(window, groups, shape, weight.shape, grad.shape);
     float* result = context.output(0, shape);
     plan.for_each_task(context, [&](const Task& task, Plan::Scratch& scratch) {
-      (plan.is_depthwise ? directly : by_tiles)(plan, task, scratch, grad.as(), weight.as(), result);
+      run(plan, task, scratch, grad.as(), weight.as(), result);
     });
   }
 
-  static void finish(const Planes& planes, float* padded, float* plane) {
-    planes.unpad(padded, plane);
-    std::fill_n(padded, planes.padded_size, 0.f);
-  }
-
-  static void directly(const Plan& plan, const Task& task, Plan::Scratch& scratch, const float* grad,
-                       const float* weight, float* result) {
-    float* padded = scratch.padded.data();
-    for (int64_t sample = task.samples.first; sample < task.samples.end; ++sample) {
-      for (int64_t filter = 0; filter < plan.filters; ++filter) {
-        scatter(plan.planes, padded, grad + plan.output_at(sample, task.group, filter),
-                weight + plan.weight_at(task, filter));
-      }
-      finish(plan.planes, padded, result + plan.input_at(sample, task.group, 0));
-    }
-  }
-
-  static void by_tiles(const Plan& plan, const Task& task, Plan::Scratch& scratch, const float* grad,
-                       const float* weight, float* result) {
+  static void run(const Plan& plan, const Task& task, Plan::Scratch& scratch, const float* grad,
+                  const float* weight, float* result) {
     const Planes& planes = plan.planes;
     int64_t height = task.channels.size() * plan.taps;
     float* weights = Plan::grown(scratch.weights, height * plan.filters);
     transpose({weight + plan.weight_at(task, 0), plan.filters, height}, plan.channels * plan.taps, weights,
               plan.filters);
     plan.for_each_tile(task, [&](const Tile& tile) {
-      float* patches = Plan::grown(scratch.patches, height * tile.width() + Strip::kLanes);
+      float* patches = Plan::grown(scratch.patches, height * tile.width());
       multiply({weights, height, plan.filters}, plan.rows_of(grad, task, tile, scratch.rows), patches);
       for (int64_t c = 0; c < task.channels.size(); ++c) {
         float* padded = scratch.padded.data() + c * planes.padded_size;
         for (int64_t n = 0; n < tile.samples.size(); ++n) {
-          fold(planes, padded, tile, patches + c * plan.taps * tile.width(), n * planes.windows);
+          planes.fold(patches + c * plan.taps * tile.width(), tile.width(), n * planes.windows, tile.strips,
+                      padded);
           if (tile.windows().end < planes.windows) continue;
-          finish(planes, padded,
-                 result + plan.input_at(tile.samples.first + n, task.group, task.channels.first + c));
+          planes.drain(padded,
+                       result + plan.input_at(tile.samples.first + n, task.group, task.channels.first + c));
         }
       }
     });
@@ -272,20 +178,20 @@ struct InputGradient : Gradient {
 };
 
 // Takes the output's gradient, the input and the shape of the weight.
-struct WeightGradient : Gradient {
-  using Gradient::Gradient;
+struct WeightGradient : GroupedWindow {
+  using GroupedWindow::GroupedWindow;
 
   void compute(const Context& context) const {
     Operand grad = context.input(0), x = context.input(1);
     Dims shape(context.input(2).as<int64_t>(), grad.shape.size());
-    Plan plan(window_, groups_, x.shape, shape, grad.shape);
+    Plan plan(window, groups, x.shape, shape, grad.shape);
     // Each part of the batch has its own sums, so the result does not depend on which thread ran what.
     int64_t size = product(shape);
     float* result = context.output(0, shape);
     std::vector<float> others((plan.parts - 1) * size);
     plan.for_each_task(context, [&](const Task& task, Plan::Scratch& scratch) {
       float* sums = task.part ? others.data() + (task.part - 1) * size : result;
-      (plan.is_depthwise ? directly : by_tiles)(plan, task, scratch, grad.as(), x.as(), sums);
+      run(plan, task, scratch, grad.as(), x.as(), sums);
     });
     for (size_t at = 0; at < others.size(); at += size) add(others.data() + at, size, result);
   }
@@ -294,23 +200,10 @@ struct WeightGradient : Gradient {
     std::transform(sums, sums + count, terms, sums, std::plus());
   }
 
-  static void directly(const Plan& plan, const Task& task, Plan::Scratch& scratch, const float* grad,
-                       const float* x, float* result) {
-    float* padded = scratch.padded.data();
-    std::fill_n(result + plan.weight_at(task, 0), plan.filters * plan.taps, 0.f);
-    for (int64_t sample = task.samples.first; sample < task.samples.end; ++sample) {
-      plan.planes.pad(x + plan.input_at(sample, task.group, 0), padded);
-      for (int64_t filter = 0; filter < plan.filters; ++filter) {
-        correlate(plan.planes, padded, grad + plan.output_at(sample, task.group, filter),
-                  result + plan.weight_at(task, filter));
-      }
-    }
-  }
-
   // Gemm repacks its second operand, so that is the gradient, which is the smaller; the sums come out
   // transposed.
-  static void by_tiles(const Plan& plan, const Task& task, Plan::Scratch& scratch, const float* grad,
-                       const float* x, float* result) {
+  static void run(const Plan& plan, const Task& task, Plan::Scratch& scratch, const float* grad,
+                  const float* x, float* result) {
     const Planes& planes = plan.planes;
     int64_t height = task.channels.size() * plan.taps, size = height * plan.filters;
     scratch.weights.assign(size, 0);
@@ -322,7 +215,8 @@ struct WeightGradient : Gradient {
         for (int64_t n = 0; n < tile.samples.size(); ++n) {
           int64_t at = plan.input_at(tile.samples.first + n, task.group, task.channels.first + c);
           if (tile.windows().first == 0) planes.pad(x + at, padded);
-          unfold(planes, padded, tile, patches + c * plan.taps * tile.width(), n * planes.windows);
+          planes.unfold(padded, tile.strips, patches + c * plan.taps * tile.width(), tile.width(),
+                        n * planes.windows);
         }
       }
       multiply_by_transpose({patches, height, tile.width()}, plan.rows_of(grad, task, tile, scratch.rows),

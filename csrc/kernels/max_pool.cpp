@@ -89,6 +89,43 @@ class MaxPool {
   bool has_indices_;
 };
 
+// Max pooling over any windows. Takes the input, with each plane as one last dim, and a table of (windows,
+// taps) positions in a plane, for all planes or for each. Gives the maxima and their positions.
+class PickMaxima {
+ public:
+  explicit PickMaxima(Ort::ConstKernelInfo) {}
+
+  void compute(const Context& context) const {
+    Operand x = context.input(0), table = context.input(1);
+    const int64_t size = x.shape.back(), windows = table.shape.last(2)[0], taps = table.shape.back();
+    std::vector<int64_t> shape(x.shape.begin(), x.shape.end());
+    shape.back() = windows;
+    float* maxima = context.output(0, shape);
+    int64_t* indices = context.output<int64_t>(1, shape);
+    context.parallel_for(product(x.shape) / size, 4 * windows * taps, [&](int64_t first, int64_t end) {
+      for (int64_t i = first * windows; i < end * windows; ++i) {
+        const float* plane = x.as() + i / windows * size;
+        std::span window(table.as<int64_t>() + (table.shape.size() > 2 ? i : i % windows) * taps, taps);
+        indices[i] = pick(plane, window);
+        maxima[i] = plane[indices[i]];
+      }
+    });
+  }
+
+ private:
+  static int64_t pick(const float* plane, std::span<const int64_t> window) {
+    float best = kLowest;
+    int64_t found = window[0], last_nan = -1;
+    for (int64_t position : window) {
+      found = plane[position] > best ? position : found;
+      best = std::max(best, plane[position]);
+      if (plane[position] != plane[position]) [[unlikely]]
+        last_nan = position;
+    }
+    return last_nan < 0 ? found : last_nan;
+  }
+};
+
 // Takes the gradient and the indices, with each plane as one last dim, and the size of a plane of the input.
 class MaxPoolGradient {
  public:
@@ -115,6 +152,7 @@ class MaxPoolGradient {
 };
 
 Registration<MaxPool> max_pool("MaxPoolWithIndices");
+Registration<PickMaxima> pick_maxima("PickMaxima");
 Registration<MaxPoolGradient> max_pool_gradient("MaxPoolGradient");
 
 }  // namespace

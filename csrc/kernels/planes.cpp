@@ -36,7 +36,9 @@ Planes::Planes(const Window& window, Dims input, Dims kernel_shape, Dims output)
     reach[d] =
         std::max((counts_[d] - 1) * stride[d] + (kernel[d] - 1) * dilation[d] + 1, padding[d] + sizes_[d]);
   }
-  phase_width_ = (reach[2] + stride[2] - 1) / stride[2];
+  // A row has room for whole strips: loading what a store has just half overwritten is very slow.
+  phase_width_ =
+      std::max((reach[2] + stride[2] - 1) / stride[2], (counts_[2] + Strip::kLanes - 1) & -Strip::kLanes);
   padded_width_ = std::min(stride[2], reach[2]) * phase_width_;
   padded_height_ = reach[1];
   size = product(sizes_);
@@ -92,8 +94,32 @@ TORCH_ORT_STRIP_LOOP void Planes::pad(const float* plane, float* padded) const {
   copy_rows(plane, padded, [](const float& from, float& to) { to = from; });
 }
 
-TORCH_ORT_STRIP_LOOP void Planes::unpad(const float* padded, float* plane) const {
+TORCH_ORT_STRIP_LOOP void Planes::drain(float* padded, float* plane) const {
   copy_rows(plane, padded, [](float& to, const float& from) { to = from; });
+  std::fill_n(padded, padded_size, 0.f);
+}
+
+TORCH_ORT_STRIP_LOOP void Planes::unfold(const float* padded, std::span<const Strip> some, float* patches,
+                                         int64_t width, int64_t column) const {
+  const int64_t shift = column - some.front().first;
+  for (int64_t tap : padded_taps) {
+    for (const Strip& strip : some) {
+      strip.store(patches + (shift + strip.first), Strip::load(padded + tap + strip.padded), patches + width);
+    }
+    patches += width;
+  }
+}
+
+TORCH_ORT_STRIP_LOOP void Planes::fold(const float* patches, int64_t width, int64_t column,
+                                       std::span<const Strip> some, float* padded) const {
+  const int64_t shift = column - some.front().first;
+  const float* end = patches + width * padded_taps.size();
+  for (int64_t tap : padded_taps) {
+    for (const Strip& strip : some) {
+      strip.add(padded + tap + strip.padded, strip.load(patches + (shift + strip.first), end));
+    }
+    patches += width;
+  }
 }
 
 int64_t Planes::first_tap(int64_t window) const {

@@ -41,6 +41,8 @@ struct Strip {
   // Zeroes the lanes that have no window.
   Floats masked(Floats x) const { return (Floats)((Ints)x & (kLane < count)); }
 
+  void add(float* sums, Floats x) const { store(sums, load(sums) + masked(x)); }
+
   // These two touch what follows the strip's own elements, unless that lies at or beyond `end`.
   Floats load(const float* from, const float* end) const {
     if (end - from >= kLanes) return load(from);
@@ -70,6 +72,15 @@ struct Window {
   Extent stride, padding, dilation;
 };
 
+// The base of the kernels of a convolution.
+struct GroupedWindow {
+  explicit GroupedWindow(Ort::ConstKernelInfo info)
+      : window(info), groups(info.GetAttribute<int64_t>("group")) {}
+
+  Window window;
+  int64_t groups;
+};
+
 // A plane is copied into a padded one whose columns are sorted by their remainder modulo the stride. There,
 // one tap of a strip's windows is a plain vector, whatever the stride, padding and dilation.
 class Planes {
@@ -85,7 +96,16 @@ class Planes {
 
   // Leaves the padding as it is.
   void pad(const float* plane, float* padded) const;
-  void unpad(const float* padded, float* plane) const;
+  // The reverse, after which `padded` is all zeros.
+  void drain(float* padded, float* plane) const;
+
+  // Copies each tap of `some` consecutive strips to a row of `patches`, from `column` on. It may spoil later
+  // columns.
+  void unfold(const float* padded, std::span<const Strip> some, float* patches, int64_t width,
+              int64_t column) const;
+  // The reverse, which adds to `padded`.
+  void fold(const float* patches, int64_t width, int64_t column, std::span<const Strip> some,
+            float* padded) const;
 
   // The position in the plane of the first tap of a window that is not in the padding before it.
   int64_t first_tap(int64_t window) const;
