@@ -13,6 +13,7 @@ from .. import _C
 from ..graph import Node, Value
 from ..graph.symbols import Code
 from .constants import epilogues, freeze
+from .depthwise import replace_depthwise
 from .fuse import fuse
 from .legalize import legalize
 from .policy import is_trusted
@@ -69,6 +70,7 @@ def compile_program(recording: tuple[Any, ...], provider: _C.Provider, frozen: C
     nodes = legalize(g, g.nodes_for(outputs))
     in_place: set[Value] = set()
     if provider.is_cpu:
+        nodes = replace_depthwise(nodes, constants)
         stages, in_place = split_updates(fuse(g, nodes, set(outputs), epilogues(nodes, constants)), trace)
     else:
         stages = split_by_provider(nodes, functools.partial(is_trusted, provider))

@@ -68,7 +68,10 @@ def _define(dims: int) -> None:
     ) -> Value:
         require_dtype(g, x, torch.int64)
         window = pooling_window(dims, kernel, stride, padding, [1])
-        if x.dtype == torch.float32 and x.rank == dims + 2 and not ceil_mode and divisor is None:
+        is_standard = x.dtype == torch.float32 and x.rank == dims + 2 and not ceil_mode and divisor is None
+        if (
+            is_standard and not g.own_kernels
+        ):  # On the CPU, AveragePool is several times slower than the sums.
             shape = (*x.shape[:2], *window.counts(x.shape[2:]))
             attributes = {**window.attributes, "dilations": None, "kernel_shape": window.kernel}
             return g.op("AveragePool", x, shape=shape, count_include_pad=int(include_pad), **attributes)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import torch
 
+from ..compiler.depthwise import is_depthwise
 from ..lower import Graph, Int, Out, Value, lowering, require
 from ._sums import total
 from ._windows import (
@@ -36,10 +37,11 @@ def _add_bias(y: Value, bias: Value | None) -> Value:
     return y if bias is None else y + bias.reshape([y.shape[1]] + [1] * (y.rank - 2))
 
 
-def _kernel(
-    g: Graph, name: str, grad: Value, other: Value, twin: Value, window: Window, groups: int
-) -> Value:
-    return g.kernel(name, [grad, other, g.ints(twin.shape)], [twin], group=groups, **window.attributes)[0]
+def _kernel(g: Graph, by: str, operands: list[Value], twin: Value, window: Window, groups: int) -> Value:
+    """Our kernel for the gradient `by` the "Input" or the "Weight"."""
+    family = "Depthwise" if is_depthwise(operands[1] if by == "Input" else twin, groups) else "Conv"
+    inputs = [*operands, g.ints(twin.shape)]
+    return g.kernel(f"{family}{by}Gradient", inputs, [twin], group=groups, **window.attributes)[0]
 
 
 def _convolve(g: Graph, x: Value, weight: Value, bias: Value | None, window: Window, groups: int) -> Value:
@@ -77,9 +79,7 @@ def _input_gradient(
     rest = [size + 2 * pad - extent for size, pad, extent in zip(sizes, window.padding, reach, strict=True)]
     if max(*window.stride, *window.dilation) > 1:
         whole = pad_planes(whole, [0] * window.dims, rest)
-    return _kernel(
-        g, "ConvInputGradient", grad, weight, crop_planes(whole, window.padding, sizes), window, groups
-    )
+    return _kernel(g, "Input", [grad, weight], crop_planes(whole, window.padding, sizes), window, groups)
 
 
 def _weight_gradient(g: Graph, grad: Value, x: Value, window: Window, groups: int) -> Value:
@@ -94,7 +94,7 @@ def _weight_gradient(g: Graph, grad: Value, x: Value, window: Window, groups: in
     columns = (groups, batch * volume(counts), volume(window.kernel[1:]) * channels)
     parts = [rows @ pixels.gather(2, positions + step * i).reshape(columns) for i in range(window.kernel[0])]
     twin = g.concat(parts, 2).reshape([filters, *window.kernel, channels]).movedim(-1, 1)
-    return _kernel(g, "ConvWeightGradient", grad, x, twin, window, groups) if x.is_float else twin
+    return _kernel(g, "Weight", [grad, x], twin, window, groups) if x.is_float else twin
 
 
 def _window(weight: Value, stride: list[int], padding: list[int], dilation: list[int]) -> Window:

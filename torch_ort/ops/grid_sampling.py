@@ -146,7 +146,10 @@ def _define(dims: int) -> None:
         if volume(shape) == 0:
             return g.full(shape, 0, x.dtype)
         corners = _corners(g, x, grid, mode, padding, align_corners)
-        return _sum([corner.times(corner.value) for corner in corners]).transpose().reshape(shape)
+        twin = _sum([corner.times(corner.value) for corner in corners]).transpose().reshape(shape)
+        return g.kernel(
+            "SampleGrid", [x, grid], [twin], mode=mode, padding=padding, align_corners=int(align_corners)
+        )[0]
 
     @lowering(getattr(aten, f"grid_sampler_{dims}d_backward"), meta=False)
     def grid_sampler_backward(
@@ -175,6 +178,12 @@ def _define(dims: int) -> None:
                 pulls = [(c, (c.value * rows).reduce("ReduceSum", [2], keepdim=True)) for c in corners]
                 slopes = [_sum([c.times(pull, slope_in=dim) for c, pull in pulls]) for dim in range(dims)]
                 by_grid = g.concat(slopes, 2).reshape(grid.shape)
+            attributes = {"mode": mode, "padding": padding, "align_corners": int(align_corners)}
+            by_grid, by_input = g.kernel(
+                "SampleGridGradients", [grad, x, grid], [by_grid, by_input], **attributes
+            )
+            if node := by_grid.made_by("SampleGridGradients"):
+                node.has_optional_outputs = True
         return [by_input if wanted[0] else None, by_grid]
 
 

@@ -37,6 +37,10 @@ class Axis(NamedTuple):
         ratio = self.size / self.count
         return ratio if self.factor is None or not self.factor > 0 else 1.0 / self.factor
 
+    def without_factor(self, condition: Number) -> "Axis":
+        """This axis, with a factor of 1 if `condition` holds."""
+        return self if self.factor is None else self._replace(factor=select(condition, 1.0, self.factor))
+
     def ramp(self, start: float = 0) -> Value:
         """A column that counts the results, from `start`."""
         return self.g.arange(self.count).unsqueeze(1).cast(self.dtype) + start
@@ -59,16 +63,27 @@ class Axis(NamedTuple):
         return before, self.g.op("Clip", sources - before.cast(self.dtype), 0, 1)
 
 
-def _nearest(axis: Axis, snap: bool) -> Taps:
-    size, count, step = axis.size, axis.count, axis.step
-    if snap:
-        step = select(count == size, 1.0, select(count == 2 * size, 0.5, step))
+def _nearest(axis: Axis, is_direct: Number) -> Taps:
+    """PyTorch's direct kernels, unlike its general one, ignore the factor where the size stays or doubles."""
+    size, count = axis.size, axis.count
+    step = select(is_direct & ((count == size) | (count == 2 * size)), size / count, axis.step)  # type: ignore[operator]
     return Taps(axis.floor(axis.ramp() * axis.g.scalar(step, axis.dtype)), size, is_full=True)
 
 
-def _nearest_exact(axis: Axis, snap: bool) -> Taps:
-    sources = axis.ramp(0.5) * axis.g.scalar(axis.step, axis.dtype) if snap else axis.sources(axis.step) + 0.5
+def _nearest_exact(axis: Axis, is_direct: Number) -> Taps:
+    """The two kinds of kernel round differently."""
+    g, step = axis.g, axis.step
+    sources = g.where(
+        g.scalar(is_direct, torch.bool), axis.ramp(0.5) * g.scalar(step, axis.dtype), axis.sources(step) + 0.5
+    )
     return Taps(axis.floor(sources), axis.size, is_full=True)
+
+
+def _is_direct(g: Graph, x: Value, counts: list[Int]) -> Number:
+    """Whether PyTorch's CPU takes a direct kernel for the nearest neighbours, as it always does for gradients."""
+    if g.format_of(x) and x.shape[1] > 3:
+        return True
+    return counts[0] + counts[1] <= 128 if len(counts) == 2 else False
 
 
 def _linear(axis: Axis) -> Taps:
@@ -113,7 +128,7 @@ def _axes(
     return [Axis(g, dtype, *numbers, align_corners) for numbers in zip(sizes, counts, factors, strict=False)]
 
 
-def _define_nearest(name: str, taps: Callable[[Axis, bool], Taps]) -> None:
+def _define_nearest(name: str, taps: Callable[[Axis, Number], Taps]) -> None:
     @lowering(getattr(aten, name))
     def forward(
         g: Graph,
@@ -125,7 +140,12 @@ def _define_nearest(name: str, taps: Callable[[Axis, bool], Taps]) -> None:
     ) -> Value:
         require_dtype(g, x, torch.uint8)
         return resample(
-            g, x, [taps(axis, False) for axis in _axes(g, x, list(x.shape[2:]), counts, [a, b, c])]
+            g,
+            x,
+            [
+                taps(axis, _is_direct(g, x, counts))
+                for axis in _axes(g, x, list(x.shape[2:]), counts, [a, b, c])
+            ],
         )
 
     @lowering(getattr(aten, f"{name}_backward"))
@@ -145,6 +165,8 @@ def _define_nearest(name: str, taps: Callable[[Axis, bool], Taps]) -> None:
 
 
 def _define_smooth(name: str, taps: Callable[[Axis], Taps]) -> None:
+    """Where a size stays the same, some of PyTorch's kernels ignore the factor and some do not."""
+
     @lowering(getattr(aten, name))
     def forward(
         g: Graph,
@@ -159,6 +181,8 @@ def _define_smooth(name: str, taps: Callable[[Axis], Taps]) -> None:
             raise Unsupported
         require_dtype(g, x)
         axes = _axes(g, x, list(x.shape[2:]), counts, [a, b, c], align_corners)
+        if name.endswith("_aa"):
+            axes = [axis.without_factor(axis.count == axis.size) for axis in axes]
         return resample(g, x, [taps(axis) for axis in axes])
 
     @lowering(getattr(aten, f"{name}_backward"))
@@ -174,6 +198,8 @@ def _define_smooth(name: str, taps: Callable[[Axis], Taps]) -> None:
     ) -> Value:
         require_dtype(g, grad)
         axes = _axes(g, grad, shape[2:], counts, [a, b, c], align_corners)
+        if taps is _cubic:
+            axes = [axis.without_factor((counts[0] == shape[2]) & (counts[1] == shape[3])) for axis in axes]
         return resample_backward(g, grad, [taps(axis) for axis in axes])
 
 

@@ -42,8 +42,11 @@ def _pick(g: Graph, x: Value, tables: Sequence[Value]) -> tuple[Value, Value]:
     if x.is_float:
         nans = g.where(windows.isnan(), positions, -1).reduce("ReduceMax", [-1])
         indices = g.where(nans < 0, indices, nans)
+    values = _take(planes, indices)
+    if x.is_float:
+        values, indices = g.kernel("PickMaxima", [planes, positions], [values, indices])
     shape = [*x.shape[:-dims], *[table.shape[-2] for table in tables]]
-    return _take(planes, indices).reshape(shape), indices.reshape(shape)
+    return values.reshape(shape), indices.reshape(shape)
 
 
 def _take(planes: Value, positions: Value) -> Value:

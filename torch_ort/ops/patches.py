@@ -31,6 +31,10 @@ def _counts(window: Window, sizes: list[Int]) -> list[Int]:
     return counts
 
 
+def _kernel(g: Graph, name: str, x: Value, twin: Value, window: Window) -> Value:
+    return g.kernel(name, [x, g.ints(twin.shape)], [twin], **window.attributes)[0] if x.is_float else twin
+
+
 @lowering(aten.im2col, meta=False)
 def im2col(
     g: Graph, x: Value, kernel: list[int], dilation: list[int], padding: list[int], stride: list[int]
@@ -41,7 +45,10 @@ def im2col(
     require_dtype(g, x, torch.bool)
     if x.is_empty:
         return g.full([0, x.shape[1] * volume(kernel), volume(counts)], 0, x.dtype)
-    return window.unfold(g, x).flatten(-3, -2)
+    patches = _kernel(
+        g, "UnfoldPatches", x, window.unfold(g, x).reshape([*x.shape[:-2], *kernel, *counts]), window
+    )
+    return patches.flatten(-2).flatten(-4, -2)
 
 
 @lowering(aten.col2im, meta=False)
@@ -74,4 +81,5 @@ def col2im(
     if x.is_empty:
         return g.full([0, rows // taps, *sizes], 0, x.dtype)
     columns = x.reshape([*batch, rows // taps, taps, blocks])
-    return window.fold(g, columns if x.is_float else columns.cast(torch.int32), counts, sizes).cast(x.dtype)
+    sums = window.fold(g, columns if x.is_float else columns.cast(torch.int32), counts, sizes).cast(x.dtype)
+    return _kernel(g, "FoldPatches", x.reshape([*batch, rows // taps, *kernel, *counts]), sums, window)
