@@ -16,7 +16,11 @@ each_optimizer = pytest.mark.parametrize(("kind", "options"), OPTIMIZERS)
 
 
 def parameters():
-    return [torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last), torch.randn(7), torch.randn(())]
+    return [
+        torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last),
+        torch.randn(7),
+        torch.randn(()),
+    ]
 
 
 @each_optimizer

@@ -39,8 +39,8 @@ def sessions_created_by(function, first, later):
 @pytest.mark.parametrize("dtype", RELATIVE)
 @each_of(
     torch,
-    """expm1 log1p log2 log10 exp2 rsqrt tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid logit erf
-    erfc erfinv lgamma digamma i0 sign round trunc frac nan_to_num angle isinf isnan relu frexp""",
+    """expm1 log1p log2 log10 exp2 rsqrt tan asin acos atan sinh cosh tanh asinh acosh atanh sigmoid logit
+    erf erfc erfinv lgamma digamma i0 sign round trunc frac nan_to_num angle isinf isnan relu frexp""",
 )
 def test_function_of_one_operand(function, dtype):
     assert_matches_cpu(function, FLOATS.to(dtype), **RELATIVE[dtype])
@@ -69,7 +69,9 @@ def test_activation(function):
 @pytest.mark.parametrize("dtype", RELATIVE)
 @pytest.mark.parametrize("approximate", ["none", "tanh"])
 def test_gelu(approximate, dtype):
-    assert_matches_cpu(partial(F.gelu, approximate=approximate), FLOATS[FLOATS.isfinite()].to(dtype), grad=True)
+    assert_matches_cpu(
+        partial(F.gelu, approximate=approximate), FLOATS[FLOATS.isfinite()].to(dtype), grad=True
+    )
 
 
 @pytest.mark.parametrize("dtype", RELATIVE)

@@ -271,7 +271,9 @@ def glu(g: Graph, x: Value, dim: int) -> Value:
 def glu_backward(g: Graph, grad: Value, x: Value, dim: int) -> Value:
     require(x.rank > 0, "glu does not support 0-dimensional tensors")
     dim = wrap_dim(dim, x.rank)
-    require(x.shape[dim] % 2 == 0, f"Halving dimension must be even, but dimension {dim} is size {x.shape[dim]}")
+    require(
+        x.shape[dim] % 2 == 0, f"Halving dimension must be even, but dimension {dim} is size {x.shape[dim]}"
+    )
     linear, gate = _halves(x, dim)
     require(grad.shape == linear.shape, f"Expected grad_output of size {linear.shape}, but got {grad.shape}")
     gate = sigmoid(gate)

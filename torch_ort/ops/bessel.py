@@ -95,7 +95,9 @@ def spherical_j0(x: Value) -> Value:
 
 
 in_float64(aten.i0, aten.special_modified_bessel_i0)(lambda x: modified_first_kind(x, 0, scaled=False))
-in_float64(aten.special_i1, aten.special_modified_bessel_i1)(lambda x: modified_first_kind(x, 1, scaled=False))
+in_float64(aten.special_i1, aten.special_modified_bessel_i1)(
+    lambda x: modified_first_kind(x, 1, scaled=False)
+)
 in_float64(aten.special_i0e)(lambda x: modified_first_kind(x, 0, scaled=True))
 in_float64(aten.special_i1e)(lambda x: modified_first_kind(x, 1, scaled=True))
 in_float64(aten.special_modified_bessel_k0)(lambda x: modified_second_kind(x, 0, scaled=False))

@@ -42,7 +42,7 @@ def bitwise_not(g: Graph, x: Value) -> Value:
 
 
 def _power_of_two(g: Graph, count: Value) -> Value:
-    """2**count as int64, wrapped; 0 if `count` is negative or above 63. ONNX shifts only unsigned integers."""
+    """2**count wrapped to int64, or 0 outside [0, 63]. ONNX shifts only unsigned integers."""
     require_dtype(g, not count.is_float and count.dtype != torch.bool)
     table = g.ints([0, *(1 << n for n in range(63)), -(1 << 63), 0])
     return table.gather(0, g.op("Clip", count.cast(torch.int64), -1, 64) + 1)

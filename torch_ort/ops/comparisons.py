@@ -128,6 +128,7 @@ def masked_fill(g: Graph, x: Value, mask: Value, value: Value) -> Out:
     )
     require(
         value.rank == 0,
-        f"masked_fill_ only supports a 0-dimensional value tensor, but got tensor with {value.rank} dimension(s).",
+        "masked_fill_ only supports a 0-dimensional value tensor, "
+        f"but got tensor with {value.rank} dimension(s).",
     )
     return Out(_choose(g, mask, value.cast(x.dtype), x), order=range(max(x.rank, mask.rank)))

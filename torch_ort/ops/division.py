@@ -10,7 +10,7 @@ aten = torch.ops.aten
 
 
 def _safe_divisor(g: Graph, a: Value, b: Value) -> Value:
-    """The integer `b`, with 1 in place of 0, which is an error, and of -1, on which the processor can trap."""
+    """The integer `b`, with 1 in place of 0, which is an error, and of -1, which can crash the process."""
     require_not_bool(g)
     highest = min(torch.iinfo(b.dtype).max, torch.iinfo(torch.int64).max)
     if b.numbers is not None and all(holds((n >= 1) & (n <= highest)) for n in b.numbers):
@@ -45,7 +45,9 @@ def div_and_round(g: Graph, a: Value, b: Value, rounding_mode: str | None) -> Va
         return a / b
     # A number takes the float dtype at once, as the integers' own may be too narrow for it.
     dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
-    a, b = (g.numbers(x.numbers, dtype, ()) if x.numbers and x not in g.views else x.cast(dtype) for x in (a, b))
+    a, b = (
+        g.numbers(x.numbers, dtype, ()) if x.numbers and x not in g.views else x.cast(dtype) for x in (a, b)
+    )
     return a / b
 
 

@@ -21,7 +21,9 @@ def _single(x: Value, name: str) -> Value:
 
 def _require_lengths(params: Sequence[Value], *others: Sequence[Value]) -> None:
     for tensors in others:
-        require(len(tensors) == len(params), f"Expected lists of {len(params)} tensors, but got {len(tensors)}")
+        require(
+            len(tensors) == len(params), f"Expected lists of {len(params)} tensors, but got {len(tensors)}"
+        )
 
 
 class _Update:
@@ -126,7 +128,9 @@ def fused_sgd(
         update = _Update(g, param, grad_scale, found_inf)
         grad = update.gradient(grads[i], maximize, weight_decay)
         if momentum != 0:
-            velocity = grad if is_first_step else update.read(velocities[i]) * momentum + grad * (1 - dampening)
+            velocity = (
+                grad if is_first_step else update.read(velocities[i]) * momentum + grad * (1 - dampening)
+            )
             update.write(velocities[i], velocity)
             grad = grad + velocity * momentum if nesterov else velocity
         update.write(param, update.read(param) - grad * update.scalar(lr, "lr"))
@@ -178,7 +182,13 @@ def check_and_unscale(g: Graph, grads: list[Value], found_inf: Value, inv_scale:
 
 @lowering(aten._amp_update_scale_, meta=False)
 def update_scale(
-    g: Graph, scale: Value, tracker: Value, found_inf: Value, growth: Number, backoff: Number, interval: Number
+    g: Graph,
+    scale: Value,
+    tracker: Value,
+    found_inf: Value,
+    growth: Number,
+    backoff: Number,
+    interval: Number,
 ) -> None:
     current = _single_of(g, scale, "current_scale", torch.float32)
     successes = _single_of(g, tracker, "growth_tracker", torch.int32) + 1

@@ -18,16 +18,18 @@ Step = Callable[[Tensor, int, Tensor, Tensor], Tensor]
 """From x, k and the polynomials of degrees k and k - 1, that of degree k + 1."""
 
 
-def _define(op: OpOverloadPacket, linear: Callable[[Tensor], Tensor], step: Step, shifted: bool = False) -> None:
+def _define(
+    op: OpOverloadPacket, linear: Callable[[Tensor], Tensor], step: Step, shifted: bool = False
+) -> None:
     @composite(op)
-    def evaluate(x: Tensor | float, n: Tensor | float) -> Any:
-        dtype = torch.result_type(x, n)
+    def evaluate(*operands: Tensor | float) -> Any:
+        dtype = torch.result_type(*operands)
         if not dtype.is_floating_point and not dtype.is_complex:
             dtype = torch.get_default_dtype()
         if dtype not in (torch.float32, torch.float64):
             return NotImplemented
-        device = next(t.device for t in (x, n) if isinstance(t, Tensor) and not t.is_cpu)
-        x, n = torch.broadcast_tensors(*(torch.as_tensor(t, dtype=dtype, device=device) for t in (x, n)))
+        device = next(t.device for t in operands if isinstance(t, Tensor) and not t.is_cpu)
+        x, n = torch.broadcast_tensors(*(torch.as_tensor(t, dtype=dtype, device=device) for t in operands))
         n, x = n.trunc(), (2 * x.double() - 1 if shifted else x.double())
         highest = n.max().item() if n.numel() else 0
         if not highest <= _HIGHEST_DEGREE:
@@ -61,5 +63,7 @@ _define(
     lambda x, k, p, q: ((2 * k + 1 - x) * p - k * q) / (k + 1),
 )
 _define(
-    aten.special_legendre_polynomial_p, lambda x: x, lambda x, k, p, q: ((2 * k + 1) * x * p - k * q) / (k + 1)
+    aten.special_legendre_polynomial_p,
+    lambda x: x,
+    lambda x, k, p, q: ((2 * k + 1) * x * p - k * q) / (k + 1),
 )

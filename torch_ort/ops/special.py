@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from ..lower import Graph, Unsupported, Value, lowering
+from ..lower import Graph, Unsupported, Value, composite, lowering, require
 from ._elementary import ceil, cos, floor, isinf, log1p, minimum, nearest, polynomial, sin
 from ._error_function import erf, erfc, erfcx_of_positive, erfinv
 from ._series import in_float64
@@ -67,6 +67,14 @@ def lgamma(x: Value) -> Value:
     positive = g.where(size.eq(1) | size.eq(2), 0, stirling - g.where(is_small, rising.log(), 0))
     reflected = math.log(math.pi) - size.log() - abs(sin(_angle(x))).log() - positive
     return g.where((x <= 0) & x.eq(floor(x)) | isinf(x), math.inf, g.where(x < 0, reflected, positive))
+
+
+@composite(aten.mvlgamma)
+def mvlgamma(x: torch.Tensor, p: int) -> torch.Tensor:
+    require(x.dtype != torch.bool, "The input tensor may not be a boolean tensor.")
+    require(p >= 1, "p has to be greater than or equal to 1")
+    halves = torch.arange(p, dtype=torch.result_type(x, 0.5), device=x.device) / 2
+    return (x.unsqueeze(-1) - halves).lgamma().sum(-1) + p * (p - 1) * math.log(math.pi) / 4
 
 
 @in_float64(aten.digamma)

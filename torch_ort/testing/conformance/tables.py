@@ -49,12 +49,13 @@ class KnownException(NamedTuple):
 KNOWN_EXCEPTIONS: list[KnownException] = [
     *(
         KnownException(entry, Status.ERROR, "The device refuses sparse tensors")
-        for entry in ("to_sparse", "sparse.*")
+        for entry in ("to_sparse", "sparse.*", "SparseAdam")
     ),
     *(
         KnownException(entry, Status.WRONG, "Accepts an `out=` that overlaps an input or itself", "errors")
         for entry in ("cat", "gather", "index_select", "masked_select", "take")
     ),
+    KnownException("nn.functional.gelu", Status.WRONG, "`cpu` ignores the strides of `out=`", suite="out"),
     KnownException("narrow_copy", Status.ERROR, "A bad dim raises IndexError, as on CUDA", "errors"),
     KnownException("kthvalue", Status.WRONG, "Accepts an `out=` that overlaps the input", suite="errors"),
 ]
