@@ -7,7 +7,7 @@ from helpers import ROOT, run_python
 from torch.autograd import forward_ad
 
 import torch_ort
-from torch_ort.lower import Number
+from torch_ort.lower import Number, Unsupported
 
 
 @torch_ort.define_op("test_ops::softsign(Tensor x) -> Tensor")
@@ -53,6 +53,21 @@ def test_autograd_notices_an_overwritten_tensor():
         y.backward()
 
 
+@pytest.mark.filterwarnings("ignore:.*falls back")
+def test_a_cpu_kernel_is_the_counted_fallback():
+    @torch_ort.define_op("test_ops::double_floats(Tensor x) -> Tensor")
+    def double_floats(g, x):
+        if not x.is_float:
+            raise Unsupported
+        return x * 2
+
+    torch.library.register_kernel(double_floats, "cpu", lambda x: x * 2)
+    torch_ort.reset_stats()
+    for x in (torch.tensor([3]), torch.tensor([3]).to("ort"), torch.tensor([3.0]).to("ort")):
+        assert double_floats(x).tolist() == [6]
+    assert torch_ort.stats().fallbacks == {"test_ops::double_floats": 1}
+
+
 def test_an_op_may_return_a_list():
     @torch_ort.define_op("test_ops::powers(Tensor x, int count=2) -> Tensor[]")
     def powers(g, x, count):
@@ -84,8 +99,8 @@ def test_mistakes_in_the_function_are_errors():
     unknown = torch_ort.define_op("test_ops::unknown(Tensor x) -> Tensor")(
         lambda g, x: g.op("NoSuchOp", x, shape=x.shape)
     )
-    with pytest.raises(RuntimeError, match="NoSuchOp"):
-        unknown(x).cpu()
+    with torch_ort.immediate(), pytest.raises(RuntimeError, match="NoSuchOp"):
+        unknown(x)
     misshapen = torch_ort.define_op("test_ops::misshapen(Tensor x) -> Tensor")(
         lambda g, x: g.op("Concat", x, x, shape=x.shape, axis=0)
     )
