@@ -27,7 +27,7 @@ def _key(g: Graph, stream: int = 0) -> Value:
 
 
 def random_bits(g: Graph, shape: Sequence[Int], stream: int = 0) -> Value:
-    """64 bits for each element, as uint64. The draws of one call are independent if their `stream` differs."""
+    """A uint64 for each element. The draws of one call are independent if their `stream` differs."""
     x = g.arange(math.prod(shape)).cast(torch.uint64) * _signed(_GAMMA) + _key(g, stream)
     for places, factor in _ROUNDS:
         x = (x ^ _shifted(g, x, places)) * _signed(factor)

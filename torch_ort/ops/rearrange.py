@@ -54,6 +54,11 @@ def repeat_interleave(repeats: torch.Tensor, output_size: int | None = None) -> 
     return ending_here[:-1].cumsum(0, dtype=repeats.dtype)
 
 
+@composite(aten.narrow_copy)
+def narrow_copy(x: torch.Tensor, dim: int, start: int, length: int) -> torch.Tensor:
+    return x.narrow(dim, start, length).clone(memory_format=torch.contiguous_format)
+
+
 def flipped(g: Graph, x: Value, dims: list[int]) -> Value:
     starts, ends = g.ints([-1] * len(dims)), g.ints([_BEFORE_THE_FIRST] * len(dims))
     return g.op("Slice", x, starts, ends, g.ints(dims), starts, shape=x.shape)

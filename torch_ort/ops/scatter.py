@@ -132,7 +132,7 @@ def index_reduce(
 def index_fill_(g: Graph, x: Value, dim: int, index: Value, value: Value) -> None:
     require(
         value.rank == 0,
-        f"index_fill_ only supports a 0-dimensional value tensor, but got tensor with {value.rank} dimension(s).",
+        f"index_fill_ only supports a 0-dimensional value tensor, but got {value.rank} dimension(s).",
     )
     require(index.dtype == torch.int64, "index_fill_(): Expected dtype int64 for index.", IndexError)
     require(index.rank <= 1, "Index has to be a vector/scalar")
