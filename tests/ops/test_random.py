@@ -108,6 +108,10 @@ def test_ranges_leave_out_their_upper_bound(dtype):
     assert empty(dtype=dtype).random_(high - 100, high).cpu().double().max() < high
 
 
+def test_normal_has_the_dtype_of_its_mean():
+    assert torch.normal(empty(2).zero_(), empty(2, dtype=torch.float64).fill_(1)).dtype == torch.float32
+
+
 def test_randperm():
     drawn = torch.randperm(COUNT, device="ort").cpu()
     assert drawn.sort().values.equal(torch.arange(COUNT))

@@ -68,12 +68,13 @@ def normal_around(g: Graph, mean: Value, std: Number) -> Value:
 
 
 @lowering(aten.normal.float_Tensor, aten.normal.Tensor_Tensor, meta=False, promote="common")
-def normal(g: Graph, mean: Value, std: Value) -> Value:
+def normal(g: Graph, mean: Value, std: Value) -> Out:
     _require_float(g, std)
     shape = broadcast(mean.shape, std.shape)
     if math.prod(shape) != 0:
         g.check(std >= 0, "normal expects all elements of std >= 0.0")
-    return _standard_normal(g, shape, std.dtype) * std + mean
+    dtype = g.dtype_of(mean) if mean in g.views else g.dtype
+    return Out(_standard_normal(g, shape, std.dtype) * std + mean, dtype)
 
 
 @lowering(aten.log_normal_, meta=False)

@@ -19,6 +19,8 @@ def _bag_of_each(g: Graph, offsets: Value, count: Int) -> Value:
     safe = g.op("Clip", offsets, 0, count)
     g.check(safe.eq(offsets), "offsets can not be negative or greater than input's length")
     g.check(offsets.select(0, 0).eq(0), "offsets[0] has to be 0")
+    if (gaps := offsets.numel - 1) > 0:
+        g.check(offsets.narrow(0, 0, gaps) <= offsets.narrow(0, 1, gaps), "offsets must not decrease")
     starting = sum_rows(g, g.full(offsets.shape, 1, torch.int64), safe, count + 1)
     return g.op("Max", running_count(g, starting).slice(0, 0, count) - 1, 0)
 

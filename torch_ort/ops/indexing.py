@@ -56,7 +56,7 @@ class _Selection:
         self._g, self._x = g, x
         self._indices = {dim: index for dim, index in enumerate(indices) if index is not None}
         dims = list(self._indices)
-        require(len(dims) > 0, "at least one index must be provided")
+        require(len(dims) > 0, "at least one index must be provided", IndexError)
         for index in self._indices.values():
             require(
                 index.dtype in INDEX_DTYPES,
@@ -80,8 +80,10 @@ class _Selection:
             raise IndexError(message + ", ".join(map(listed, shapes))) from None
 
     def positions(self) -> Value | None:
-        """Checked positions along `dim` of `merged`, or None if there are no indices."""
+        """Checked positions along `dim` of `merged`, or None if nothing is selected."""
         if math.prod(self._index_shape()) == 0:
+            return None
+        if self.merged.is_empty and self.merged.shape[self.dim] > 0:
             return None
         positions = None
         for dim, index in self._indices.items():
@@ -126,7 +128,7 @@ def _put_at_integers(
     selection = _Selection(g, x, indices)
     values = _fitted(values, selection.shape)
     positions = selection.positions()
-    if positions is None or x.is_empty:
+    if positions is None:
         return x
     dim, merged = selection.dim, selection.merged
     shape = [positions.numel if d == dim else n for d, n in enumerate(merged.shape)]

@@ -1,10 +1,12 @@
 """Tensors whose elements follow from their positions."""
 
 import math
+from typing import Any
 
 import torch
+from torch._ops import OpOverload
 
-from ..lower import Graph, Int, Number, Out, Value, hint, lowering, require, select, smax, smin
+from ..lower import Graph, Int, Number, Out, Value, composite, hint, lowering, require, select, smax, smin
 from ._indices import first_true, unravel
 
 aten = torch.ops.aten
@@ -83,6 +85,23 @@ def logspace(
     if not dtype.is_floating_point and steps != 1:
         start, end = math.trunc(start), math.trunc(end)
     return Out(g.scalar(base, torch.float64) ** _spaced(g, start, end, steps), dtype)
+
+
+def _define_out_form(form: OpOverload, op: OpOverload) -> None:
+    """An `out=` with the right number of elements keeps its shape."""
+
+    @composite(form)
+    def fill(*arguments: Any, out: torch.Tensor, **options: Any) -> torch.Tensor:
+        values = op(*arguments, **options, dtype=out.dtype, device=out.device)
+        if out.numel() != values.numel():
+            out.resize_(values.shape)
+        return out.copy_(values.view(out.shape))
+
+
+_define_out_form(aten.arange.out, aten.arange.default)
+_define_out_form(aten.arange.start_out, aten.arange.start_step)
+_define_out_form(aten.linspace.out, aten.linspace.default)
+_define_out_form(aten.logspace.out, aten.logspace.default)
 
 
 def _diagonals(g: Graph, rows: Int, columns: Int) -> Value:

@@ -22,6 +22,18 @@ def cat(g: Graph, tensors: list[Value], dim: int) -> Value:
     return g.concat(parts, order.index(wrap_dim(dim, len(order)))).permute(inverse(order))
 
 
+@composite(aten.cat.out)
+def cat_out(tensors: list[torch.Tensor], dim: int = 0, *, out: torch.Tensor) -> torch.Tensor:
+    """Unlike most ops that only move elements, this casts to the dtype of `out`."""
+    joined = torch.cat(tensors, dim)
+    require(
+        torch.can_cast(joined.dtype, out.dtype),
+        f"torch.cat(): input types can't be cast to the desired output type {out.dtype}",
+        TypeError,
+    )
+    return aten.clone.out(joined.to(out.dtype), out=out)
+
+
 @lowering(aten.repeat, widen=False, meta=False)
 def repeat(g: Graph, x: Value, repeats: list[Int]) -> Value:
     require(
