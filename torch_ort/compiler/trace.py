@@ -33,6 +33,12 @@ class Write(NamedTuple):
     """Where the value goes, or None if it is the whole storage."""
 
 
+def _unaliased(value: Value) -> Value:
+    while node := value.made_by("Identity"):
+        value = node.operands[0]
+    return value
+
+
 class Trace:
     def __init__(self, recording: Recording, own_kernels: bool, addressable: bool) -> None:
         self.g = g = Graph(own_kernels)
@@ -45,6 +51,8 @@ class Trace:
             self._lower(call, views, [storages[slot] for slot in slots])
         alive = [storage for storage, flag in zip(storages, recording.alive, strict=True) if flag]
         self.writes = [write for storage in alive for write in self._writes(storage, addressable)]
+        for node in g.nodes:
+            node.inputs = [None if v is None else _unaliased(v) for v in node.inputs]
         flags = [check.failed.reshape([1]) for check in g.checks]
         self.failed = g.concat(flags, 0) if flags else None
         """For each check, whether it failed."""
@@ -67,7 +75,7 @@ class Trace:
         if not addressable:
             storage.fold()
         if (whole := storage.whole) is not None:
-            yield Write(storage.slot, whole.source("Reshape"), None)
+            yield Write(storage.slot, _unaliased(whole).source("Reshape"), None)
         for view, value in storage.patches:
             yield Write(storage.slot, value, view)
 
