@@ -146,3 +146,10 @@ def test_every_dtype_is_copied_with_its_strides(dtype, device):
         moved[1, ::2] = moved[2, 1::2]
         x[1, ::2] = x[2, 1::2]
         assert moved.t().contiguous().cpu().view(torch.uint8).equal(x.t().contiguous().view(torch.uint8))
+
+
+@pytest.mark.filterwarnings("ignore:.*falls back")
+def test_conjugate_and_negative_views(device):
+    z = torch.randn(3, dtype=torch.complex64)
+    for function in (lambda x: x.conj(), lambda x: x.conj() * x, lambda x: x.conj().imag + 1):
+        torch.testing.assert_close(function(z.to(device)).cpu(), function(z))

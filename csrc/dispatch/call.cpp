@@ -79,17 +79,16 @@ void watch(const at::Tensor& tensor, Buffer& buffer) {
 void submit(Arguments& call, std::shared_ptr<Rule> rule, const Results& results) {
   if (rule->is_random) call.numbers[0] = draw_key(call.generator.value_or(default_generator(call.device)));
   Record record{call.signature, std::move(rule), {}, {}, call.tensors.size(), std::move(call.numbers)};
-  bool has_effect = record.rule->can_fail;
-  for (int operand : record.rule->written) has_effect |= call.tensors[operand].numel() > 0;
+  for (int operand : record.rule->written) record.written_bytes += call.tensors[operand].nbytes();
   for (const at::Tensor& result : results) {
     record.destinations.emplace_back();
     if (!result.defined()) continue;
     record.destinations.back() = {result.scalar_type(), static_cast<int8_t>(result.dim())};
     append_layout(record.numbers, result);
     call.tensors.push_back(result);
-    has_effect |= result.numel() > 0;
+    record.written_bytes += result.nbytes();
   }
-  if (!has_effect) return;
+  if (record.written_bytes == 0 && !record.rule->can_fail) return;
   for (const at::Tensor& tensor : call.tensors) {
     Buffer& buffer = buffer_of(tensor.storage());
     watch(tensor, buffer);

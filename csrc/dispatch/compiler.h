@@ -14,6 +14,8 @@ struct Interrupted {
 
 struct Compiler {
   virtual ~Compiler() = default;
+  // Throws Interrupted if the handler of a signal raises.
+  virtual void check_signals() = 0;
   virtual std::vector<Kind> parameter_kinds(int lowering) = 0;
   virtual Rule compile_rule(const Signature& signature, const TensorTypes& meta_types, Words numbers) = 0;
   // The storages in `frozen` slots become constants. May throw Interrupted.

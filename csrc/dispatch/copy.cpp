@@ -109,7 +109,9 @@ at::Tensor& copy_(at::Tensor& destination, const at::Tensor& source, bool) {
   } else if (destination.device() == source.device() && fits_in_graph(destination) && fits_in_graph(source)) {
     record_copy(destination, source);
   } else {
-    write(destination, source.cpu());
+    // Not `source.cpu()`, which resolves a conjugate or negative view by this very copy.
+    at::Tensor staged = at::empty(source.sizes(), source.options().device(at::kCPU));
+    write(destination, copy_(staged, source, false));
   }
   return destination;
 }

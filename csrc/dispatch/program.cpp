@@ -30,6 +30,18 @@ const Block& readable(Buffer& buffer, Memory& wanted, const std::shared_ptr<Prov
   return buffer.block;
 }
 
+// Programs that have a constant in common share one packed copy of their matrices, which ends with the last.
+std::shared_ptr<Ort::PrepackedWeightsContainer> packed_forms(const Program::Plan& plan,
+                                                             const Program::Model& model,
+                                                             const Batch& batch) {
+  static auto& by_version = *new std::map<uint64_t, std::weak_ptr<Ort::PrepackedWeightsContainer>>;
+  std::erase_if(by_version, [](const auto& entry) { return entry.second.expired(); });
+  auto& shared = by_version[batch.slots[plan.ports[model.constants.front()].slot]->version];
+  auto packed = shared.lock();
+  if (!packed) shared = packed = std::make_shared<Ort::PrepackedWeightsContainer>();
+  return packed;
+}
+
 }  // namespace
 
 Program::Program(Plan plan, const Batch& batch, const Provider& provider)
@@ -37,6 +49,7 @@ Program::Program(Plan plan, const Batch& batch, const Provider& provider)
   TORCH_INTERNAL_ASSERT(accepts(batch), "a program fails its own guards");
   for (Model& model : plan_.models) {
     Session::Settings settings{.optimize = !model.constants.empty()};
+    if (!model.constants.empty() && provider.is_cpu()) settings.packed = packed_forms(plan_, model, batch);
     for (int index : model.constants) {
       Binding& binding = bindings_[index];
       if (!std::exchange(binding.is_constant, true)) bind(index, batch, cpu_provider());

@@ -3,6 +3,7 @@
 #include <ATen/record_function.h>
 
 #include <array>
+#include <chrono>
 
 #include "dispatch/compiler.h"
 #include "dispatch/modes.h"
@@ -12,10 +13,13 @@ namespace torch_ort {
 namespace {
 
 constexpr size_t kMostOps = 8192, kMostUploadedBytes = 64 << 20;
+// One graph cannot be interrupted, so the work in it is bounded too.
+constexpr size_t kMostWrittenBytes = size_t{2} << 30;
+constexpr auto kTimeBetweenSignalChecks = std::chrono::milliseconds(50);
 
 struct Queue {
   std::vector<Record> records;
-  size_t uploaded = 0;
+  size_t uploaded = 0, written = 0;
 };
 
 auto& queues = *new std::array<Queue, kMaxDevices>;
@@ -30,7 +34,13 @@ class Flush {
   // Leaves in `records` those that have not run, if interrupted.
   void run(std::vector<Record>& records) {
     if (records.size() > 1 && run_together(records)) return;
+    std::chrono::steady_clock::time_point checked;
     for (Record& record : records) {
+      if (records.size() > 1) {
+        auto now = std::chrono::steady_clock::now();
+        if (&record == records.data()) checked = now;
+        if (now - checked > kTimeBetweenSignalChecks) checked = now, compiler().check_signals();
+      }
       run_alone(record);
       record = {};  // Frees the temporaries that it was the last to read.
     }
@@ -99,7 +109,7 @@ class Flush {
 
 void run_queue(c10::DeviceIndex device, const char* reason, bool is_eager) {
   Queue& queue = queues[device];
-  queue.uploaded = 0;
+  queue.uploaded = queue.written = 0;
   if (queue.records.empty()) return;
   Flush flush(device, reason, is_eager);
   std::vector<Record> records;
@@ -139,10 +149,11 @@ void enqueue(c10::DeviceIndex device, Record record) {
   bool is_eager = is_shared || modes().immediate > 0;
   const char* reason = is_shared ? "memory shared through DLPack" : "immediate mode";
   if (is_eager) run_queue(device, reason, /*is_eager=*/false);
+  queue.written += record.written_bytes;
   queue.records.push_back(std::move(record));
   if (is_eager) {
     run_queue(device, reason, /*is_eager=*/true);
-  } else if (queue.records.size() >= kMostOps) {
+  } else if (queue.records.size() >= kMostOps || queue.written > kMostWrittenBytes) {
     run_queue(device, "queue full", /*is_eager=*/false);
   }
 }

@@ -17,6 +17,7 @@ struct Record {
   size_t operand_count = 0;
   // Those of the arguments, the sizes that PyTorch's shape rule gave, then the layouts of the destinations.
   Numbers numbers;
+  size_t written_bytes = 0;
 
   template <class Function>
   void for_each_written(const Function& function) const {

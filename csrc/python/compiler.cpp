@@ -120,6 +120,10 @@ auto in_flush(const Function& function) {
 }
 
 struct PythonCompiler final : Compiler {
+  void check_signals() override {
+    py::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw Interrupted{std::make_exception_ptr(py::error_already_set())};
+  }
   std::vector<Kind> parameter_kinds(int lowering) override {
     py::gil_scoped_acquire gil;
     std::vector<Kind> kinds;

@@ -179,7 +179,7 @@ Memory& Memory::of(OrtAllocator* allocator) {
 
 Block Memory::allocate(size_t size) {
   void* data = acquire(size);
-  TORCH_CHECK_WITH(OutOfMemoryError, data, "ort is out of memory: cannot allocate ", size, " bytes.");
+  TORCH_CHECK_WITH(OutOfMemoryError, data, "ort is out of memory. Cannot allocate ", size, " bytes.");
   return Block(*this, data, size);
 }
 

@@ -33,7 +33,15 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   provider.append_to(options);
   if (!settings_.constants.empty())
     options.AddExternalInitializers(settings_.constant_names, settings_.constants);
-  session_ = Ort::Session(env, model.data(), model.size(), options);
+  if (settings_.packed) {
+    for (size_t i = 0; i < settings_.constants.size(); ++i) {
+      if (settings_.constants[i].GetTensorTypeAndShapeInfo().GetDimensionsCount() != 2) continue;
+      options.AddInitializer(settings_.constant_names[i].c_str(), settings_.constants[i]);
+    }
+    session_ = Ort::Session(env, model.data(), model.size(), options, *settings_.packed);
+  } else {
+    session_ = Ort::Session(env, model.data(), model.size(), options);
+  }
   if (settings_.counted) count_nodes(provider);
 }
 
