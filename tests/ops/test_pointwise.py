@@ -54,7 +54,8 @@ def test_special_function(function):
 @pytest.mark.parametrize("dtype", RELATIVE)
 @each_of(
     torch,
-    "floor_divide fmod remainder pow hypot atan2 logaddexp xlogy maximum minimum fmax fmin copysign nextafter",
+    """floor_divide fmod remainder pow hypot atan2 logaddexp xlogy maximum minimum fmax fmin copysign
+    nextafter""",
 )
 def test_function_of_two_operands(function, dtype):
     assert_matches_cpu(function, *pairs(FLOATS.to(dtype)), **RELATIVE[dtype])
@@ -78,6 +79,21 @@ def test_gelu(approximate, dtype):
 def test_logarithms_of_powers_are_whole(dtype):
     counts = torch.arange(11, dtype=dtype)
     assert_matches_cpu(lambda a, b: (a.log2(), b.log10()), 8**counts, 10**counts, rtol=0, atol=0)
+
+
+@each_of(torch.special, "bessel_j0 bessel_j1 bessel_y0 bessel_y1")
+def test_oscillating_bessel_function(function):
+    assert_matches_cpu(function, FLOATS)
+
+
+@each_of(torch.special, "chebyshev_polynomial_t shifted_chebyshev_polynomial_w laguerre_polynomial_l")
+def test_polynomial(function):
+    x, degrees = torch.linspace(-2, 2, 9).double(), torch.tensor([-1, 0, 1, 2.5, 20]).double()
+    assert_matches_cpu(function, x[:, None], degrees)
+
+
+def test_true_division_of_narrow_integers_by_a_large_number():
+    assert_matches_cpu(lambda x: x.div(1000, rounding_mode=None), INTEGERS.to(torch.int8))
 
 
 def test_zeta_near_a_pole():

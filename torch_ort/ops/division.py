@@ -44,7 +44,7 @@ def div_and_round(g: Graph, a: Value, b: Value, rounding_mode: str | None) -> Va
     if a.is_float:
         return a / b
     # A number takes the float dtype at once, as the integers' own may be too narrow for it.
-    dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
+    dtype = torch.float64 if g.results[0] and g.results[0].dtype == torch.float64 else torch.float32
     a, b = (
         g.numbers(x.numbers, dtype, ()) if x.numbers and x not in g.views else x.cast(dtype) for x in (a, b)
     )
