@@ -23,7 +23,7 @@ def _define(
 ) -> None:
     @composite(op)
     def evaluate(*operands: Tensor | float) -> Any:
-        dtype = torch.result_type(*operands)
+        dtype = torch.result_type(operands[0], operands[1])
         if not dtype.is_floating_point and not dtype.is_complex:
             dtype = torch.get_default_dtype()
         if dtype not in (torch.float32, torch.float64):
