@@ -58,3 +58,11 @@ def test_an_empty_batch(function):
 )
 def test_ranges(make):
     assert_matches_cpu(lambda x: make(device=x.device), torch.empty(0))
+
+
+def test_filling_an_expanded_or_strided_view(device):
+    def fill(x):
+        return x[0].expand(2, 4).fill_(2) + x[1:, ::2].zero_().sum() + x[2, 1].expand(4).zero_()
+
+    for _ in range(3):
+        assert_matches_cpu(fill, torch.ones(3, 4), device=device)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from itertools import pairwise
+from dataclasses import replace
 from typing import NamedTuple
 
-from ..graph import Builder, Int, Value, hint, holds
+from ..graph import Builder, Int, Value, hint, holds, select
 from ..graph.shapes import Shape, same
 from . import views
 from .views import View, product
@@ -50,6 +51,10 @@ class Storage:
         if view.numel == view.capacity and (order := view.dense_order) is not None:
             self.whole, self.patches = value.permute(order), []
             return
+        if view.dense_order is None and not (number := value.source("Expand")).rank:
+            # An expanded tensor may be filled, and each element of its memory is then written once.
+            shape = tuple(select(s == 0, 1, n) for n, s in zip(view.shape, view.strides, strict=True))
+            view, value = replace(view, shape=shape), number.expand(shape)
         if self.patches and view.same_as(self.patches[-1].view):
             self.patches.pop()
         self.patches.append(Patch(view, value))
