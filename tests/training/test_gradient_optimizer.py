@@ -216,6 +216,14 @@ def test_scores_and_penalties(linear, score, settings, l1, l2):
     assert loss.item() == pytest.approx(U @ (l1 * abs(error) + l2 * error**2) + penalties, 1e-5)
 
 
+def test_says_how_to_convert_a_model_that_cannot_train():
+    model = add_loss_output(to_onnx(LinearRegression().fit(X, Y), X))
+    with pytest.raises(ValueError, match="black_op"):
+        OrtGradientOptimizer(model, NAMES).fit(X, Y)
+    with pytest.raises(ValueError, match="zipmap"):
+        add_loss_output(to_onnx(LogisticRegression().fit(X, np.arange(60) % 2), X), "log", output_index=1)
+
+
 def test_unknown_score(linear):
     with pytest.raises(NotImplementedError, match="hinge"):
         add_loss_output(linear, "hinge")

@@ -155,6 +155,30 @@ def test_dropout_follows_the_seed_and_rests_in_evaluation(form):
     assert len(set(losses(1))) == 3
 
 
+def test_only_the_parameters_of_a_torch_export_train():
+    class Scaled(NetWithLoss):
+        def __init__(self):
+            super().__init__()
+            self.temperature = nn.Parameter(torch.tensor(1.5))
+            self.register_buffer("shift", torch.randn(6))
+
+        def forward(self, x, label):
+            hidden = F.gelu(self.fc1((x + self.shift)[None]))[0] * 0.3 + torch.arange(5.0)
+            scores = (self.fc2(hidden) * self.temperature).clamp(-1, 1)
+            return F.cross_entropy(scores, label), scores
+
+    net, data = Scaled().eval(), batches(3)
+    names = {"input_names": ["x", "label"], "output_names": ["loss", "probability"]}
+    model = torch.onnx.export(net, data[0], verbose=False, **names).model_proto
+    trainer = ORTTrainer(model, DESCRIPTION, optim.SGDConfig(lr=0.1))
+    for x, label in data:
+        loss, scores = net(x, label)
+        assert_close(trainer.train_step(x, label), [loss, scores])
+        net.zero_grad()
+        loss.backward()
+        torch.optim.SGD(net.parameters(), lr=0.1).step()
+
+
 def test_tied_weights_are_updated_once():
     net = Net(3, 3, 3)
     net.fc2.weight = net.fc1.weight

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 
 from ...graph import Value
 from .. import dynamic, losses
-from ..editing import Editor
+from ..editing import DTYPES, Editor
 from ..weights import is_float
 
 _SETTINGS: dict[str, dict[str, float]] = {
@@ -59,11 +59,13 @@ def add_loss_output(
     editor.set_outputs({name: name})
     editor.prune(keep_inputs=_data_inputs(onx))
     editor = Editor(editor.model)
-    prediction = editor[name]
-    if not prediction.is_float:
+    dtype = DTYPES.get(editor.type(name).tensor_type.elem_type)
+    if dtype is None or not dtype.is_floating_point:
         raise ValueError(
-            f"The output {name!r} is {prediction.dtype}: choose one of floats with output_index."
+            f"The output {name!r} is not a tensor of floats. Choose another with output_index; skl2onnx "
+            "gives a classifier's probabilities as one with options={'zipmap': False}."
         )
+    prediction = editor[name]
     rank = editor.rank(prediction)
     dims = editor.dims(prediction) or ()
 

@@ -187,6 +187,11 @@ class OrtGradientOptimizer:
         """The graph of a step, holding the first weights."""
         initial = {name: array for name, (array, _) in get_train_initializer(self.model_onnx).items()}
         names = list(dict.fromkeys(self.weights_to_train))
+        if not initial:
+            raise ValueError(
+                "The model has no floating-point initializer to train. skl2onnx keeps linear weights "
+                "in attributes, unless it is given black_op={'LinearRegressor', 'LinearClassifier'}."
+            )
         if not names or not initial.keys() >= set(names):
             raise ValueError(
                 f"weights_to_train must list some of the floating-point initializers, {list(initial)}, "

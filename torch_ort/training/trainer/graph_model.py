@@ -14,7 +14,7 @@ from ..editing import DTYPES, Editor
 from ..gradients import differentiate
 from ..onnxblock.parameters import parameters_of, trainable_by_default
 from ..session import GraphSession
-from ..weights import is_weight, with_weights
+from ..weights import buffers_of, find_weights, with_weights
 from .description import ModelDescription
 from .model import check_frozen, check_inputs, check_loss
 
@@ -44,11 +44,9 @@ class GraphModel:
         _check_description(description, inputs, [x.name for x in graph.output])
         check_frozen(frozen, initializers)
         self._dtypes = {name: DTYPES.get(kind.tensor_type.elem_type) for name, kind in inputs.items()}
-        self._tensors = {
-            t.name: to_tensor(numpy_helper.to_array(t)) for t in graph.initializer if is_weight(t)
-        }
+        self._tensors = {t.name: to_tensor(numpy_helper.to_array(t)) for t in find_weights(graph)}
         statistics = {tensor.name for tensor in parameters_of(graph)} - trainable_by_default(graph)
-        self._fixed = {*frozen, *statistics}
+        self._fixed = {*frozen, *statistics, *buffers_of(graph)}
         self._sessions: dict[tuple[str, ...] | None, GraphSession] = {}
         """For evaluation by their outputs, and under None the one for training."""
         self._provider: _C.Provider | None = None
@@ -112,7 +110,6 @@ class GraphModel:
         _seed(editor.graph)
         weights = [editor[name] for name in self.trainable]
         gradients = differentiate(editor, editor[self._description.loss_name], weights)
-        # Equal gradients are one value, and each weight needs an output of its own.
         self._gradients = {name: f"onnx::gradient::{name}" for name in self.trainable}
         self._statistics = {
             old: new
