@@ -1,4 +1,4 @@
-"""Convert a barely trained scikit-learn network to ONNX, and finish its training with OrtGradientOptimizer."""
+"""Convert a barely trained scikit-learn network to ONNX, and train it with OrtGradientOptimizer."""
 
 import numpy as np
 import onnx

@@ -69,6 +69,15 @@ def test_reaches_the_least_squares_solution(linear, weights, device):
     assert (len(optimizer.train_losses_), len(optimizer.validation_losses_)) == (100, 10)
 
 
+def test_an_old_opset_is_raised(linear):
+    old = to_onnx(LinearRegression().fit(X, -Y), X, black_op={"LinearRegressor"}, target_opset=9)
+    new, raised = (
+        solution(OrtGradientOptimizer(add_loss_output(m), NAMES, batch_size=0, warm_start=True).fit(X, Y))
+        for m in (linear, old)
+    )
+    assert_allclose(raised, new, rtol=1e-5)
+
+
 def test_each_step_is_sgd_on_the_loaders_batches(linear):
     optimizer = OrtGradientOptimizer(
         add_loss_output(linear), NAMES, max_iter=3, batch_size=16, learning_rate=0.1

@@ -130,6 +130,7 @@ def test_frozen_weights_stay(form):
 def test_batch_norm_keeps_statistics_and_evaluates_with_them(form):
     net = Net(middle=nn.BatchNorm1d(5))
     trainer = make_trainer(net, form=form)
+    trainer.load_state_dict(net.state_dict(), strict=False)  # Tracing has moved the statistics.
     for batch in batches(3):
         assert_close(trainer.train_step(*batch), sgd_step(net, *batch))
     trained = weights(trainer)

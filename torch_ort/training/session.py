@@ -1,12 +1,22 @@
-"""Runs an edited model on a provider of the device's pool."""
+"""Edits a copy of a model, and runs it on a provider of the device's pool."""
 
+import copy
 from collections.abc import Mapping
 
+import onnx
+import onnx.version_converter
 from torch import Tensor
 
 from .. import _C
-from .editing import Editor
+from .editing import OLDEST_OPSET, Editor
 from .fusion import fused_copy
+
+
+def edit_copy(model: onnx.ModelProto) -> Editor:
+    """An editor of a copy of `model`. Converters choose the oldest opset that they can, so that is raised."""
+    if any(entry.domain in ("", "ai.onnx") and entry.version < OLDEST_OPSET for entry in model.opset_import):
+        return Editor(onnx.version_converter.convert_version(model, OLDEST_OPSET))
+    return Editor(copy.deepcopy(model))
 
 
 class GraphSession:

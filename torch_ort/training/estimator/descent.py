@@ -14,7 +14,7 @@ from ..editing import Editor
 from ..files import PathLike, write_atomically
 from ..gradients import differentiate
 from ..placement import Placement
-from ..session import GraphSession
+from ..session import GraphSession, edit_copy
 
 _RATE = "learning_rate"
 
@@ -56,7 +56,7 @@ class Descent:
 
     def loss(self, batch: Mapping[str, Tensor]) -> float:
         if self._evaluation is None:
-            editor = Editor(copy.deepcopy(self._model))
+            editor = edit_copy(self._model)
             editor.set_outputs({self._loss_name: self._loss_name})
             self._evaluation = self._session(editor)
         return _total(self._evaluation.run({**batch, **self._weights}, {self._loss_name: None})[0])
@@ -71,7 +71,7 @@ class Descent:
         return GraphSession(editor, self._provider)
 
     def _with_gradients(self, update: bool) -> Editor:
-        editor = Editor(copy.deepcopy(self._model))
+        editor = edit_copy(self._model)
         weights = [editor[name] for name in self._names]
         gradients = zip(weights, differentiate(editor, editor[self._loss_name], weights), strict=True)
         if update:

@@ -1,6 +1,5 @@
 """Gives a model the loss that `OrtGradientOptimizer` needs."""
 
-import copy
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +12,7 @@ from onnx import numpy_helper
 from ...graph import Value
 from .. import dynamic, losses
 from ..editing import DTYPES, Editor
+from ..session import edit_copy
 from ..weights import is_float
 
 _SETTINGS: dict[str, dict[str, float]] = {
@@ -54,7 +54,7 @@ def add_loss_output(
     settings = _SETTINGS[score_name] | {key: value for key, value in kwargs.items() if value is not None}
 
     # The other outputs go first: that of a classifier is itself named "label".
-    editor = Editor(copy.deepcopy(onx))
+    editor = edit_copy(onx)
     name = _chosen_output(onx, output_index)
     editor.set_outputs({name: name})
     editor.prune(keep_inputs=_data_inputs(onx))

@@ -13,7 +13,7 @@ from ..arrays import to_array, to_tensor
 from ..editing import DTYPES, Editor
 from ..gradients import differentiate
 from ..onnxblock.parameters import parameters_of, trainable_by_default
-from ..session import GraphSession
+from ..session import GraphSession, edit_copy
 from ..weights import buffers_of, find_weights, with_weights
 from .description import ModelDescription
 from .model import check_frozen, check_inputs, check_loss
@@ -37,7 +37,11 @@ class GraphModel:
         device: torch.device,
         deterministic: bool,
     ) -> None:
-        self._model, self._description, self._deterministic = copy.deepcopy(model), description, deterministic
+        self._model, self._description, self._deterministic = (
+            edit_copy(model).model,
+            description,
+            deterministic,
+        )
         graph = self._model.graph
         initializers = [tensor.name for tensor in graph.initializer]
         inputs = {x.name: x.type for x in graph.input if x.name not in initializers}
@@ -106,7 +110,7 @@ class GraphModel:
         return self._sessions[outputs]
 
     def _for_training(self) -> Editor:
-        editor = Editor(copy.deepcopy(self._model))
+        editor = edit_copy(self._model)
         _seed(editor.graph)
         weights = [editor[name] for name in self.trainable]
         gradients = differentiate(editor, editor[self._description.loss_name], weights)

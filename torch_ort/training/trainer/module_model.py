@@ -51,6 +51,8 @@ class _WithLoss(nn.Module):
 
 
 class ModuleModel:
+    trainable: dict[str, Tensor]
+
     def __init__(
         self,
         model: nn.Module,

@@ -88,7 +88,7 @@ def _complete(given: Any, schema: Mapping[str, Any], where: str) -> dict[str, An
         raise ValueError(f"{where} must be a dict, not {given!r}.")
     if unknown := [key for key in given if key not in schema]:
         raise ValueError(f"{where} has no {unknown[0]!r}; it has {', '.join(schema)}.")
-    complete = {}
+    complete: dict[str, Any] = {}
     for key, option in schema.items():
         if isinstance(option, dict):
             complete[key] = SimpleNamespace(**_complete(given.get(key, {}), option, f"{where}.{key}"))
