@@ -105,13 +105,17 @@ void layer_norm_backward(const float* grad, const float* x, float mean, float rs
   for (int64_t i = 0; i < n; ++i) grad_x[i] = (grad_x[i] - offset - (x[i] - mean) * slope) * rstd;
 }
 
-// Zero where it would be subnormal, which is slow, and which every masked score would pass through.
-inline Floats exp_of_negative(Floats x) {
-  Ints vanishes = x < -87.f;
-  return vanishes ? Floats{} : exp(vanishes ? Floats{} : x);
+// exp for x up to 89, and zero where it would be subnormal: a third less work, and no slow arithmetic later.
+inline Floats flushed_exp(Floats x) {
+  constexpr float kRounder = 0x1.8p23f + 127;
+  Floats rounded = x * 1.44269504f + kRounder, n = rounded - kRounder;
+  Floats r = x - n * kLn2High - n * kLn2Low;
+  Floats y = polynomial(r, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f);
+  using Bits = uint32_t __attribute__((vector_size(sizeof(Floats))));
+  return x < -87.f ? Floats{} : y * (Floats)((Bits)rounded << 23);
 }
 
-float safe_softmax(const float* x, float* __restrict y, int64_t n) {
+float safe_softmax(const float* x, float* y, int64_t n) {
   // Sums of this many floats lose next to nothing.
   constexpr int64_t kBlock = 1024;
   int64_t whole = n - n % kStep;
@@ -123,14 +127,14 @@ float safe_softmax(const float* x, float* __restrict y, int64_t n) {
 
   double sum = 0;
   if (whole < n) {
-    tail = exp_of_negative(tail - top);
+    tail = flushed_exp(tail - top);
     std::memcpy(y + whole, &tail, (n - whole) * sizeof(float));
     sum = fold<float>(tail, Plus());
   }
   for (int64_t start = 0; start < whole; start += kBlock) {
     Floats block{};
     for (int64_t i = start, end = start + kBlock < whole ? start + kBlock : whole; i < end; i += kStep) {
-      Floats power = exp_of_negative(load(x + i) - top);
+      Floats power = flushed_exp(load(x + i) - top);
       store(y + i, power);
       block += power;
     }
@@ -147,5 +151,24 @@ void softmax_backward(const float* grad, const float* y, float* __restrict grad_
   for (int64_t i = 0; i < n; ++i) grad_x[i] = y[i] * (grad[i] - expected);
 }
 
-constexpr RowLoops kLoops{deviations,          gradient_sums, add_to_columns,  layer_norm,
-                          layer_norm_backward, safe_softmax,  softmax_backward};
+void scale_and_add(float* __restrict x, float scale, const float* addend, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) x[i] = x[i] * scale + (addend ? addend[i] : 0);
+}
+
+inline Floats shifted_exp(Floats x, float shift) {
+  x -= shift;
+  return flushed_exp(x > 89.f ? splat(89) : x);
+}
+
+void attention_backward(float* __restrict scores, float* __restrict grad, float logsumexp, float expected,
+                        float scale, int64_t n) {
+  int64_t whole = n - n % kStep;
+  for (int64_t i = 0; i < whole; i += kStep) store(scores + i, shifted_exp(load(scores + i), logsumexp));
+  Floats tail = shifted_exp(load_part(scores + whole, n - whole, -kInfinity), logsumexp);
+  std::memcpy(scores + whole, &tail, (n - whole) * sizeof(float));
+  for (int64_t i = 0; i < n; ++i) grad[i] = scores[i] * (grad[i] - expected) * scale;
+}
+
+constexpr RowLoops kLoops{deviations,       gradient_sums,       add_to_columns,
+                          layer_norm,       layer_norm_backward, safe_softmax,
+                          softmax_backward, scale_and_add,       attention_backward};

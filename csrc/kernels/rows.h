@@ -24,9 +24,15 @@ struct RowLoops {
   // Adds to `grad_weight` and `grad_bias`.
   void (*layer_norm_backward)(const float* grad, const float* x, float mean, float rstd, const float* weight,
                               float* grad_x, float* grad_weight, float* grad_bias, int64_t n);
-  // Returns the logarithm of the sum of exponentials. A row of -inf gives zeros.
+  // Returns the logarithm of the sum of exponentials. A row of -inf gives zeros. `y` may be `x`.
   float (*safe_softmax)(const float* x, float* y, int64_t n);
   void (*softmax_backward)(const float* grad, const float* y, float* grad_x, int64_t n);
+  // `addend` may be null.
+  void (*scale_and_add)(float* x, float scale, const float* addend, int64_t n);
+  // Turns `scores` into their softmax, and its `grad` into that of the scores before they were scaled.
+  // `expected` is the mean of `grad` under the softmax.
+  void (*attention_backward)(float* scores, float* grad, float logsumexp, float expected, float scale,
+                             int64_t n);
 };
 
 const RowLoops& row_loops();

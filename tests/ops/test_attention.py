@@ -8,6 +8,7 @@ from helpers import assert_matches_cpu
 from torch import nn
 
 import torch_ort
+from torch_ort.capture import capture
 
 
 def heads(count=4, length=5):
@@ -45,6 +46,28 @@ def test_a_query_that_sees_no_key_gives_zeros(shape, device):
     assert_matches_cpu(
         F.scaled_dot_product_attention, heads(), heads(), heads(), mask, device=device, grad=True
     )
+
+
+@pytest.mark.parametrize(("queries", "keys", "key_heads"), [(301, 259, 4), (200, 403, 2), (1, 70_000, 1)])
+@pytest.mark.parametrize("mask", [None, "causal", "keys", "queries", "all"])
+def test_long_sequences(queries, keys, key_heads, mask):
+    shapes = {"keys": (2, 1, 1, keys), "queries": (queries, 1), "all": (1, 4, queries, keys)}
+    visible = torch.rand(shapes[mask]) < 0.8 if mask in shapes else None
+
+    def attend(*args):
+        return F.scaled_dot_product_attention(*args, is_causal=mask == "causal", enable_gqa=True)
+
+    args = heads(4, queries), heads(key_heads, keys), heads(key_heads, keys), visible
+    assert_matches_cpu(attend, *args, grad=True)
+
+
+def test_long_sequences_never_hold_all_their_scores():
+    x = heads(length=400).to("ort").requires_grad_()
+    with capture() as graphs:
+        F.scaled_dot_product_attention(x, x, x, is_causal=True).sum().backward()
+    nodes = {op for graph in graphs for op in graph.provider_nodes}
+    assert {"Attention", "AttentionBackward"} <= nodes
+    assert not nodes & {"MatMul", "FusedMatMul"}
 
 
 def test_a_learned_bias_gets_its_gradient():
@@ -122,5 +145,5 @@ class TestEncoderInEval:
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_other_ops_refuse_nested_tensors():
     nested = torch._nested_tensor_from_mask(torch.randn(2, 5, 3).to("ort"), ~padding(2, 3).to("ort"))
-    with pytest.raises(NotImplementedError, match="NestedTensor"):
+    with pytest.raises(NotImplementedError, match="nested tensors"):
         nested.softmax(-1)
