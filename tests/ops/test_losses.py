@@ -39,6 +39,13 @@ def test_a_target_out_of_bounds_raises(target, mode):
     assert x.isfinite().all()
 
 
+@pytest.mark.parametrize(("shape", "dtype"), [((2, 3), torch.int32), ((2, 3, 1, 1), torch.uint8)])
+def test_targets_of_other_dtypes_are_refused(shape, dtype):
+    target = torch.zeros(shape[:1] + shape[2:], dtype=dtype, device="ort")
+    with pytest.raises(RuntimeError, match="Long"):
+        F.nll_loss(torch.ones(shape, device="ort"), target)
+
+
 def test_a_new_batch_size_needs_no_session():
     def step(batch):
         x = torch.randn(batch, 7).to("ort").requires_grad_()

@@ -79,6 +79,18 @@ def test_parameters_of_another_dtype_are_refused(norm):
         norm(x, parameter, parameter)
 
 
+@pytest.mark.parametrize(
+    "op", ["_batch_norm_no_update", "_batch_norm_with_update", "_native_batch_norm_legit_no_training"]
+)
+def test_the_forms_that_compilers_emit(op):
+    vectors = [torch.rand(3) + 0.5 for _ in range(4)]
+    assert_matches_cpu(getattr(torch.ops.aten, op), torch.randn(2, 3, 4), *vectors, 0.1, 1e-5)
+
+
+def test_no_spread_and_no_epsilon():
+    assert_matches_cpu(torch.native_batch_norm, torch.ones(4, 3), None, None, None, None, True, 0.1, 0.0)
+
+
 def test_a_cumulative_average_needs_no_new_sessions():
     modules = {where: torch.nn.BatchNorm1d(3, momentum=None).to(where) for where in ("cpu", "ort")}
     with torch_ort.immediate():

@@ -113,6 +113,8 @@ def batch_norm(
         return [_evaluate(g, x, weight, bias, mean, variance, eps), nothing, nothing]
     mean, variance = _track(g, x, running_mean, running_var, momentum)
     invstd = 1 / (variance + eps).sqrt()
+    if eps == 0:
+        invstd = g.where(variance.eq(0), 0, invstd)
     return [_normalize(g, x, mean, invstd, weight, bias), Out(mean, dtype), Out(invstd, dtype)]
 
 
@@ -123,19 +125,19 @@ def batch_norm_without_stats(
     return batch_norm(g, x, weight, bias, None, None, training, momentum, eps)
 
 
-@lowering(aten._batch_norm_with_update, meta=False)
-def batch_norm_with_update(
+@lowering(aten._batch_norm_with_update, aten._batch_norm_no_update, meta=False)
+def batch_norm_with_reserve(
     g: Graph,
     x: Value,
     weight: Value | None,
     bias: Value | None,
-    running_mean: Value,
-    running_var: Value,
+    running_mean: Value | None,
+    running_var: Value | None,
     momentum: Number,
     eps: float,
 ) -> list[Out]:
-    reserve = Out(g.numbers([], torch.uint8, [0]))
-    return [*batch_norm(g, x, weight, bias, running_mean, running_var, True, momentum, eps), reserve]
+    training, reserve = "with_update" in g.op_name, Out(g.numbers([], torch.uint8, [0]))
+    return [*batch_norm(g, x, weight, bias, running_mean, running_var, training, momentum, eps), reserve]
 
 
 @lowering(aten.batch_norm_update_stats, meta=False)

@@ -131,6 +131,7 @@ def _check_spatial(g: Graph, x: Value, target: Value, weight: Value | None) -> N
     )
     sizes = f"(got input: {list(x.shape)} , target: {list(target.shape)})"
     require(same((x.shape[0], *x.shape[2:]), target.shape), f"size mismatch {sizes}")
+    require_operands(g, torch.int64, target)
     _check_nll_dtypes(g, x, target, weight)
 
 
@@ -170,7 +171,7 @@ def _samples_and_classes(shape: Sequence[Int]) -> tuple[Int, Int]:
 def _margins(
     g: Graph, x: Value, target: Value, p: float, margin: Number, weight: Value | None
 ) -> tuple[Value, Value, Value]:
-    """By how much each other class comes too near the target's, where the target is, and each row's factor."""
+    """How far each other class is within the target's margin, where the target is, and each row's factor."""
     samples, count = _samples_and_classes(x.shape)
     require(int(p) in (1, 2), "only p == 1 and p == 2 supported")
     require(
