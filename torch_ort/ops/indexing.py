@@ -160,8 +160,8 @@ def _put_under_mask(g: Graph, x: Value, dim: int, mask: Value, values: Value, ac
 
 @lowering(aten._index_put_impl_, widen=False, meta=False, host=["indices"])
 def index_put_(g: Graph, x: Value, indices: list[Value | None], values: Value, accumulate: bool) -> None:
-    (dim, first), *others = [(d, i) for d, i in enumerate(indices) if i is not None] or [(0, None)]
-    mask = first if _is_mask(first) and not others else None
+    dims = [dim for dim, index in enumerate(indices) if index is not None]
+    mask = indices[dims[0]] if len(dims) == 1 and _is_mask(indices[dims[0]]) else None
     require(
         values.dtype == x.dtype or (mask is not None and not accumulate and values.numel == 1),
         "Index put requires the source and destination dtypes match, "
@@ -171,7 +171,7 @@ def index_put_(g: Graph, x: Value, indices: list[Value | None], values: Value, a
     if mask is None:
         g.write(x, _put_at_integers(g, x.cast(dtype), indices, values.cast(dtype), accumulate))
     else:
-        g.write(x, _put_under_mask(g, x.cast(dtype), dim, mask, values.cast(dtype), accumulate))
+        g.write(x, _put_under_mask(g, x.cast(dtype), dims[0], mask, values.cast(dtype), accumulate))
 
 
 @composite(aten._index_put_impl_)

@@ -38,7 +38,7 @@ def arange(g: Graph, start: Number, end: Number, step: Number, dtype: torch.dtyp
     if has_float and dtype == torch.int64:
         start, end, step, has_float = math.trunc(start), math.trunc(end), math.trunc(step), False
         require(step != 0, "step must be nonzero", ValueError)
-    count = math.ceil((end * 1.0 - start) / step) if has_float else -((start - end) // step)
+    count: Any = math.ceil((end * 1.0 - start) / step) if has_float else -((start - end) // step)
     return _steps(g, start, step, count, dtype)
 
 
