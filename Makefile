@@ -9,17 +9,43 @@ PIP := $(PY) -m pip install --disable-pip-version-check
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 
-NATIVE := $(shell find csrc test_execution_provider -name '*.cpp' -o -name '*.cc' -o -name '*.h')
+NATIVE := $(shell find csrc test_execution_provider -name '*.cpp' -o -name '*.inc' -o -name '*.h')
 
-.PHONY: run test soak bench conformance lint clean
+.PHONY: run test webgpu packaging sanitize soak bench conformance lint clean
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
 
 run: $(VENV)/.built
 	$(PY) examples/mnist.py $(ARGS)
 
-test: $(VENV)/.dev $(VENV)/.built
-	$(PY) -m pytest $(ARGS)
+# OpenVINO's plugin offers only Intel CPUs. On others, its tests use a build of ONNX Runtime that has it built in.
+ifeq ($(shell grep -c GenuineIntel /proc/cpuinfo),0)
+OPENVINO_BUILD := $(VENV)/openvino
+OPENVINO := TORCH_ORT_LIBRARY=$(CURDIR)/$(OPENVINO_BUILD)/onnxruntime/capi/libonnxruntime.so.1.24.1
+endif
+
+test: $(VENV)/.dev $(VENV)/.built $(OPENVINO_BUILD)
+	$(PY) -m pytest -m 'not openvino and not webgpu and not packaging' $(ARGS)
+	$(if $(ARGS),,$(OPENVINO) $(PY) -m pytest -m openvino)
+
+# Needs micromamba, and the Vulkan loader (Debian's libvulkan1).
+webgpu: $(VENV)/.dev $(VENV)/.built $(VENV)/lavapipe
+	$(PIP) --no-deps onnxruntime-ep-webgpu
+	ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1 VK_ICD_FILENAMES=$$(ls $(CURDIR)/$(VENV)/lavapipe/share/vulkan/icd.d/lvp*.json) \
+		$(PY) -m pytest -m webgpu $(ARGS)
+
+packaging: $(VENV)/.dev $(VENV)/.built
+	$(PY) -m pytest -m packaging $(ARGS)
+
+# Builds a copy of the sources with AddressSanitizer and UBSan. Python itself leaks by design.
+CORE_TESTS := $(addprefix tests/test_,views.py device.py providers.py deferral.py fused_kernel.py)
+sanitize: $(VENV)/.dev
+	mkdir -p build/sanitize
+	git ls-files | xargs cp --parents --update --preserve=timestamps --target-directory=build/sanitize
+	cd build/sanitize && TORCH_ORT_SANITIZE=1 python setup.py egg_info build_ext --inplace
+	cd build/sanitize && LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
+		python -m pytest --capture=sys $(or $(ARGS),$(CORE_TESTS))
 
 soak: $(VENV)/.dev $(VENV)/.built
 	SOAK_PERCENT=100 $(PY) -m pytest --capture=no tests/integration/test_soak.py $(ARGS)
@@ -45,7 +71,7 @@ clean:
 $(VENV)/.base:
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) torch==2.13.0
-	$(PIP) --constraint requirements-dev.txt setuptools ninja py-rattler numpy onnx onnxruntime tqdm
+	$(PIP) --constraint requirements-dev.txt setuptools ninja py-rattler numpy onnx onnxruntime safetensors tqdm
 	$(PIP) --no-deps mlxtend
 	touch $@
 
@@ -57,3 +83,9 @@ $(VENV)/.built: $(VENV)/.base setup.py pyproject.toml $(NATIVE)
 	@echo "Compiling the extension; the first time takes a few minutes."
 	$(PIP) --no-build-isolation --editable .
 	touch $@
+
+$(VENV)/openvino: | $(VENV)/.base
+	$(PIP) --no-deps --target $@ onnxruntime-openvino==1.24.1
+
+$(VENV)/lavapipe: | $(VENV)/.base
+	micromamba create --yes --prefix $(CURDIR)/$@ --channel conda-forge mesa-lavapipe

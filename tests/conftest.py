@@ -1,5 +1,6 @@
 import contextlib
 import os
+from pathlib import Path
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -29,12 +30,23 @@ def test_provider():
 
 
 @pytest.fixture
-def openvino():
+def openvino_library():
+    """The OpenVINO plugin, or None if the runtime has the provider built in."""
     import onnxruntime_ep_openvino
 
-    torch_ort.register_provider_library(
-        "OpenVINOExecutionProvider", onnxruntime_ep_openvino.get_library_path()
-    )
+    if "GenuineIntel" in Path("/proc/cpuinfo").read_text():
+        return onnxruntime_ep_openvino.get_library_path()
+    if "OpenVINOExecutionProvider" not in torch_ort.get_available_providers():
+        pytest.skip(
+            "OpenVINO's plugin offers only Intel CPUs; `make test` runs this on a build that has it built in"
+        )
+    return None
+
+
+@pytest.fixture
+def openvino(openvino_library):
+    if openvino_library:
+        torch_ort.register_provider_library("OpenVINOExecutionProvider", openvino_library)
     torch_ort.set_device(2, "OpenVINOExecutionProvider")
     return torch_ort.device(2)
 

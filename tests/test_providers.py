@@ -136,6 +136,7 @@ def test_a_failure_in_a_run_names_the_op_and_spares_its_operands(mode):
     assert x.tolist() == [1, 1]
 
 
+@pytest.mark.openvino
 def test_a_provider_that_narrows_is_kept_from_wide_types(openvino):
     torch_ort.reset_stats()
     for _ in range(3):

@@ -17,6 +17,22 @@ OrtCustomOpDomain* kernel_domain() {
   return *domain;
 }
 
+// Each constant is given as a file in memory, the one way that ORT reads it where it lies.
+void add_constants(Ort::SessionOptions& options, Session::Settings& settings) {
+  std::vector<char*> data;
+  std::vector<size_t> sizes;
+  for (size_t i = 0; i < settings.constants.size(); ++i) {
+    Ort::Value& constant = settings.constants[i];
+    data.push_back(constant.GetTensorMutableData<char>());
+    sizes.push_back(constant.GetTensorSizeInBytes());
+    // Only initializers that are given this way too share their packed forms.
+    bool is_matrix = constant.GetTensorTypeAndShapeInfo().GetDimensionsCount() == 2;
+    if (settings.packed && is_matrix) options.AddInitializer(settings.constant_names[i].c_str(), constant);
+  }
+  options.AddConfigEntry("session.use_external_initializer_file_buffers_directly", "1");
+  options.AddExternalInitializersFromFilesInMemory(settings.constant_names, data, sizes);
+}
+
 }  // namespace
 
 Session::Session(const Provider& provider, std::string_view model, Settings settings)
@@ -31,13 +47,8 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
   if (provider.is_cpu()) options.Add(kernel_domain());
   provider.append_to(options);
-  if (!settings_.constants.empty())
-    options.AddExternalInitializers(settings_.constant_names, settings_.constants);
+  if (!settings_.constants.empty()) add_constants(options, settings_);
   if (settings_.packed) {
-    for (size_t i = 0; i < settings_.constants.size(); ++i) {
-      if (settings_.constants[i].GetTensorTypeAndShapeInfo().GetDimensionsCount() != 2) continue;
-      options.AddInitializer(settings_.constant_names[i].c_str(), settings_.constants[i]);
-    }
     session_ = Ort::Session(env, model.data(), model.size(), options, *settings_.packed);
   } else {
     session_ = Ort::Session(env, model.data(), model.size(), options);

@@ -2,8 +2,12 @@
 
 from collections.abc import Collection, Sequence
 
-from ..graph import Node, Value
+from ..graph import Node, Value, hint
+from .stages import Stage
 from .trace import Trace
+
+_FILTER_BYTES_PER_SESSION = 10 << 20
+_FOLDED = frozenset({"BatchNormalization", "Relu", "Clip", "MaxPool", "AveragePool"})
 
 
 def freeze(trace: Trace, slots: Collection[int]) -> set[Value]:
@@ -16,20 +20,36 @@ def freeze(trace: Trace, slots: Collection[int]) -> set[Value]:
 
 
 def epilogues(nodes: Sequence[Node], constants: Collection[Value]) -> set[Node]:
-    """The elementwise nodes that ORT folds into a convolution with constant weights, or keeps in its layout."""
+    """The nodes that ORT folds into a convolution with constant weights, or keeps in its blocked layout."""
     blocked: set[Value] = set()
     found = set()
     for node in nodes:
         operands = node.operands
-        if node.op == "Conv" and operands[1] in constants:
-            blocked.update(node.outputs)
-        elif node.op == "Add" and blocked.issuperset(operands):
-            blocked.update(node.outputs)
-            found.add(node)
-        elif (
-            node.op in ("BatchNormalization", "Relu", "Clip", "MaxPool", "AveragePool")
-            and operands[0] in blocked
+        if (
+            (node.op == "Conv" and operands[1] in constants)
+            or (node.op == "Add" and blocked.issuperset(operands))
+            or (node.op in _FOLDED and operands[0] in blocked)
         ):
             blocked.update(node.outputs)
             found.add(node)
     return found
+
+
+def split_by_filters(stage: Stage, constants: Collection[Value]) -> list[Stage]:
+    """Cuts a convolutional network into sessions with few constant filters each, where one tensor crosses.
+
+    While ORT folds and reorders a session's filters it holds three more copies of them.
+    """
+    last_read = {value: position for position, node in enumerate(stage.nodes) for value in node.operands}
+    parts: list[list[Node]] = [[]]
+    crossing: set[Value] = set()
+    size = 0
+    for position, node in enumerate(stage.nodes):
+        if node.op == "Conv" and node.operands[1] in constants:
+            if size > _FILTER_BYTES_PER_SESSION and len(crossing) == 1:
+                parts.append([])
+                size = 0
+            size += hint(node.operands[1].numel) * node.operands[1].dtype.itemsize
+        parts[-1].append(node)
+        crossing = {v for v in (*crossing, *node.outputs) if last_read.get(v, 0) > position}
+    return [Stage(nodes, stage.on_cpu) for nodes in parts]

@@ -12,7 +12,7 @@ import torch
 from .. import _C
 from ..graph import Node, Value
 from ..graph.symbols import Code
-from .constants import epilogues, freeze
+from .constants import epilogues, freeze, split_by_filters
 from .depthwise import replace_depthwise
 from .fuse import fuse
 from .legalize import legalize
@@ -72,6 +72,8 @@ def compile_program(recording: tuple[Any, ...], provider: _C.Provider, frozen: C
     if provider.is_cpu:
         nodes = replace_depthwise(nodes, constants)
         stages, in_place = split_updates(fuse(g, nodes, set(outputs), epilogues(nodes, constants)), trace)
+        if constants:
+            stages = [part for stage in stages for part in split_by_filters(stage, constants)]
     else:
         stages = split_by_provider(nodes, functools.partial(is_trusted, provider))
 
