@@ -1,7 +1,5 @@
 #include "dispatch/programs.h"
 
-#include <malloc.h>
-
 #include "dispatch/compiler.h"
 
 namespace torch_ort {
@@ -99,10 +97,7 @@ Choice with_constants(Variant& variant, const Batch& batch, const std::shared_pt
   std::vector<int> slots = steady_weights(variant, batch);
   if (slots.empty()) return {variant.program};
   variant.frozen = std::make_shared<Frozen>();
-  // ORT's optimizers make passing copies of the weights, whose pages the C library would otherwise keep.
-  malloc_trim(0);
   variant.frozen->program = build(batch, provider, slots);
-  malloc_trim(0);
   for (int slot : slots) {
     Buffer* buffer = batch.slots[slot];
     variant.frozen->constants.push_back(

@@ -1,5 +1,7 @@
 #include "runtime/session.h"
 
+#include <malloc.h>
+
 namespace torch_ort {
 namespace {
 
@@ -53,6 +55,8 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   } else {
     session_ = Ort::Session(env, model.data(), model.size(), options);
   }
+  // ORT's optimizers make passing copies of constants, whose pages the C library would otherwise keep.
+  if (!settings_.constants.empty()) malloc_trim(0);
   if (settings_.counted) count_nodes(provider);
 }
 

@@ -27,6 +27,11 @@ def assert_trains_like_cpu(name, device):
         torch.testing.assert_close(losses[1].cpu(), losses[0], rtol=1e-4, atol=1e-5)
         expected = gradients(reference)
         torch.testing.assert_close(gradients(model), expected, rtol=1e-3, atol=1e-4 * expected.abs().max())
+        torch.testing.assert_close(
+            model.state_dict(), reference.state_dict(), rtol=1e-4, atol=1e-5, check_device=False
+        )
+        # An untrained MobileNetV2 is chaotic: on cpu itself, float32 and float64 part ways within three steps.
+        reference.load_state_dict(model.state_dict())
     with torch_ort.strict(), torch.no_grad():
         torch.testing.assert_close(
             loss(model.eval(), device).cpu(), loss(reference.eval(), "cpu"), rtol=1e-4, atol=1e-5
