@@ -73,7 +73,7 @@ def _define(dims: int) -> None:
             is_standard and not g.own_kernels
         ):  # On the CPU, AveragePool is several times slower than the sums.
             shape = (*x.shape[:2], *window.counts(x.shape[2:]))
-            attributes = {**window.attributes, "dilations": None, "kernel_shape": window.kernel}
+            attributes = window.attributes | {"dilations": None, "kernel_shape": window.kernel}
             return g.op("AveragePool", x, shape=shape, count_include_pad=int(include_pad), **attributes)
         maps, divisors = _sliding(g, x, window, ceil_mode, include_pad, divisor)
         sums = resample(g, x, maps)
@@ -106,7 +106,7 @@ def _define(dims: int) -> None:
         )
         require(
             x.rank in (dims + 1, dims + 2) and volume(x.shape[-dims:]) != 0,
-            f"{g.op_name}: Expected {dims + 1}D or {dims + 2}D input with non-zero size for non-batch dimensions, "
+            f"{g.op_name}: Expected {dims + 1}D or {dims + 2}D input with non-empty planes, "
             f"but got {list(x.shape)}",
         )
         require_dtype(g, x)

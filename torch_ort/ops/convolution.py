@@ -83,7 +83,7 @@ def _input_gradient(
 
 
 def _weight_gradient(g: Graph, grad: Value, x: Value, window: Window, groups: int) -> Value:
-    """A matrix product for each position in the kernel's first dim, so that only a part is unfolded at once."""
+    """A matrix product for each position in the kernel's first dim, so only a part is unfolded at once."""
     (batch, filters, *counts), channels = grad.shape, x.shape[1] // groups
     padded = pad_planes(x, window.padding, window.padding)
     pixels = _by_group(padded, 1, groups).permute([1, 0, 3, 2])
@@ -123,8 +123,8 @@ def _result_shape(
     require(groups > 0, "non-positive groups is not supported")
     require(
         x.rank == weight.rank,
-        f"Expected {weight.rank}-dimensional input for {weight.rank}-dimensional weight {list(weight.shape)}, "
-        f"but got {x.rank}-dimensional input of size {list(x.shape)} instead",
+        f"Expected {weight.rank}-dimensional input for {weight.rank}-dimensional weight "
+        f"{list(weight.shape)}, but got {x.rank}-dimensional input of size {list(x.shape)} instead",
     )
     require(weight.shape[0] >= groups, f"{given}, expected weight to be at least {groups} at dimension 0")
     require(
@@ -136,7 +136,7 @@ def _result_shape(
     (batch, channels, *sizes), extra = x.shape, per_dim(output_padding, window.dims, "output_padding")
     require(
         channels == inputs,
-        f"{given}, expected input{list(x.shape)} to have {inputs} channels, but got {channels} channels instead",
+        f"{given}, expected input{list(x.shape)} to have {inputs} channels, but got {channels} instead",
     )
     require(min(extra) >= 0, "negative output_padding is not supported")
     require(
@@ -148,7 +148,7 @@ def _result_shape(
             f"output padding must be smaller than either stride or dilation, but got output_padding={extra}",
         )
         counts = [n - 2 * p + e for n, p, e in zip(window.extents(sizes), window.padding, extra, strict=True)]
-        message = f"Given input size per channel: {sizes}. Calculated output size: {counts}. Output size is too small"
+        message = f"Given input size: {sizes}. Calculated output size: {counts}. Output size is too small"
     else:
         counts = window.counts(sizes)
         padded = [n + 2 * p for n, p in zip(sizes, window.padding, strict=True)]

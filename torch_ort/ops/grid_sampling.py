@@ -1,7 +1,7 @@
 """Sampling images and volumes at the points of a grid.
 
-ONNX's GridSample has no gradient, and providers differ on points that are not finite. So both directions gather
-the neighbours of each point themselves.
+ONNX's GridSample has no gradient, and providers differ on points that are not finite. So both directions
+gather the neighbours of each point themselves.
 """
 
 import functools

@@ -1,7 +1,7 @@
 """The upsampling ops behind `interpolate`.
 
-ONNX's Resize rounds source positions differently, has no gradient and takes sizes or scales but not both. So the
-positions are computed here, with PyTorch's roundings.
+ONNX's Resize rounds source positions differently, has no gradient and takes sizes or scales but not both.
+So the positions are computed here, with PyTorch's roundings.
 """
 
 import functools
@@ -20,12 +20,12 @@ aten = torch.ops.aten
 
 
 class Axis(NamedTuple):
-    """One dim, resampled from `size` elements to `count`."""
+    """One dim, resampled from `size` elements to `length`."""
 
     g: Graph
     dtype: torch.dtype
     size: Int
-    count: Int
+    length: Int
     factor: Number | None
     align_corners: bool
 
@@ -33,8 +33,8 @@ class Axis(NamedTuple):
     def step(self) -> Number:
         """The distance between two results, in elements of the input."""
         if self.align_corners:
-            return select(self.count > 1, (self.size - 1) / smax(self.count - 1, 1), 0.0)
-        ratio = self.size / self.count
+            return select(self.length > 1, (self.size - 1) / smax(self.length - 1, 1), 0.0)
+        ratio = self.size / self.length
         return ratio if self.factor is None or not self.factor > 0 else 1.0 / self.factor
 
     def without_factor(self, condition: Number) -> "Axis":
@@ -43,7 +43,7 @@ class Axis(NamedTuple):
 
     def ramp(self, start: float = 0) -> Value:
         """A column that counts the results, from `start`."""
-        return self.g.arange(self.count).unsqueeze(1).cast(self.dtype) + start
+        return self.g.arange(self.length).unsqueeze(1).cast(self.dtype) + start
 
     def sources(self, step: Number) -> Value:
         """Where each result lies among the elements of the input."""
@@ -65,8 +65,8 @@ class Axis(NamedTuple):
 
 def _nearest(axis: Axis, is_direct: Number) -> Taps:
     """PyTorch's direct kernels, unlike its general one, ignore the factor where the size stays or doubles."""
-    size, count = axis.size, axis.count
-    step = select(is_direct & ((count == size) | (count == 2 * size)), size / count, axis.step)  # type: ignore[operator]
+    size, length = axis.size, axis.length
+    step = select(is_direct & ((length == size) | (length == 2 * size)), size / length, axis.step)  # type: ignore[operator]
     return Taps(axis.floor(axis.ramp() * axis.g.scalar(step, axis.dtype)), size, is_full=True)
 
 
@@ -80,14 +80,14 @@ def _nearest_exact(axis: Axis, is_direct: Number) -> Taps:
 
 
 def _is_direct(g: Graph, x: Value, counts: list[Int]) -> Number:
-    """Whether PyTorch's CPU takes a direct kernel for the nearest neighbours, as it always does for gradients."""
+    """Whether PyTorch takes a direct kernel for the nearest neighbours, as it always does for gradients."""
     if g.format_of(x) and x.shape[1] > 3:
         return True
     return counts[0] + counts[1] <= 128 if len(counts) == 2 else False
 
 
 def _linear(axis: Axis) -> Taps:
-    g, is_same = axis.g, axis.count == axis.size
+    g, is_same = axis.g, axis.length == axis.size
     before, t = axis.split(g.op("Max", axis.sources(select(is_same, 1.0, axis.step)), 0))
     after = g.op("Min", before + select(is_same, 0, 1), axis.size - 1)
     return Taps(g.concat([before, after], 1), axis.size, g.concat([1 - t, t], 1), is_full=True)
@@ -182,7 +182,7 @@ def _define_smooth(name: str, taps: Callable[[Axis], Taps]) -> None:
         require_dtype(g, x)
         axes = _axes(g, x, list(x.shape[2:]), counts, [a, b, c], align_corners)
         if name.endswith("_aa"):
-            axes = [axis.without_factor(axis.count == axis.size) for axis in axes]
+            axes = [axis.without_factor(axis.length == axis.size) for axis in axes]
         return resample(g, x, [taps(axis) for axis in axes])
 
     @lowering(getattr(aten, f"{name}_backward"))

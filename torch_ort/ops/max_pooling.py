@@ -27,8 +27,8 @@ _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 def _pick(g: Graph, x: Value, tables: Sequence[Value]) -> tuple[Value, Value]:
     """The first maximum of each window, or its last NaN, and its index.
 
-    `tables` has the (windows, taps) positions for each dim, for all planes or for each. They ascend in a window,
-    and may repeat.
+    `tables` has the (windows, taps) positions for each dim, for all planes or for each. They ascend in a
+    window, and may repeat.
     """
     dims = len(tables)
     planes, positions = x.flatten(-dims), flat_positions(tables, x.shape[-dims:])
@@ -54,12 +54,12 @@ def _take(planes: Value, positions: Value) -> Value:
 
 
 def _maxima(g: Graph, x: Value, window: Window, counts: Sequence[Int]) -> Value:
-    """ONNX's MaxPool, which may lose NaN and -inf, so a second one finds the windows that should give those."""
+    """ONNX's MaxPool, which may lose NaN and -inf, so a second one finds the windows that give those."""
     padded = window.cover(x, counts, -math.inf)
     planes = padded.reshape([volume(x.shape[: -window.dims - 1]), *padded.shape[-window.dims - 1 :]])
 
     def pool(values: Value) -> Value:
-        attributes = {**window.attributes, "pads": None, "kernel_shape": window.kernel}
+        attributes = window.attributes | {"pads": None, "kernel_shape": window.kernel}
         return g.op("MaxPool", values, shape=(*planes.shape[:2], *counts), **attributes)
 
     kinds = pool(g.where(planes.isnan(), 2, (planes > -math.inf).cast(x.dtype)))
@@ -90,7 +90,7 @@ def _max_pool(g: Graph, x: Value, window: Window, counts: Sequence[Int]) -> Sequ
         values = _maxima(g, x, window, counts)
     if not x.is_float or volume(sizes) >= 2**30:  # The kernel's indices have 32 bits.
         return values, indices
-    attributes = {**window.attributes, "kernel_shape": window.kernel}
+    attributes = window.attributes | {"kernel_shape": window.kernel}
     results = g.kernel("MaxPoolWithIndices", [x, g.ints(values.shape)], [values, indices], **attributes)
     if node := results[0].made_by("MaxPoolWithIndices"):
         node.has_optional_outputs = True
@@ -142,7 +142,7 @@ def max_pool3d(
     require(min(padding) >= 0, f"pad must be non-negative, but got pad: {padding}")
     require(
         all(pad <= size // 2 for pad, size in zip(window.padding, window.kernel, strict=True)),
-        f"pad should be at most half of effective kernel size, but got pad={padding} and kernel_size={kernel}",
+        f"pad should be at most half of effective kernel size, but got pad={padding}, kernel_size={kernel}",
     )
     require_planes(g, x, 3)
     counts = window.counts(x.shape[-3:], ceil_mode)

@@ -25,8 +25,8 @@ def _counts(window: Window, sizes: list[Int]) -> list[Int]:
     counts = window.counts(sizes)
     require(
         all(n > 0 for n in counts),
-        f"Given spatial size {sizes} and {window}, calculated shape of the array of sliding blocks as {counts}, "
-        "but its components must be at least one.",
+        f"Given spatial size {sizes} and {window}, calculated shape of the array of sliding blocks as "
+        f"{counts}, but its components must be at least one.",
     )
     return counts
 
@@ -74,8 +74,8 @@ def col2im(
     counts = _counts(window, sizes)
     require(
         blocks == volume(counts),
-        f"Given output_size={sizes} and {window}, expected size of input's dimension 2 to match the calculated "
-        f"number of sliding blocks {counts[0]} * {counts[1]}, but got input.size(2)={blocks}.",
+        f"Given output_size={sizes} and {window}, expected size of input's dimension 2 to match the "
+        f"calculated number of sliding blocks {counts[0]} * {counts[1]}, but got {blocks}.",
     )
     require_dtype(g, x, torch.bool)
     if x.is_empty:

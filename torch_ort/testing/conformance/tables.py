@@ -56,6 +56,7 @@ KNOWN_EXCEPTIONS: list[KnownException] = [
         for entry in ("cat", "gather", "index_select", "masked_select", "take")
     ),
     KnownException("nn.functional.gelu", Status.WRONG, "`cpu` ignores the strides of `out=`", suite="out"),
+    KnownException("nn.functional.avg_pool3d", Status.WRONG, "`cpu` ignores the strides of `out=`", "out"),
     KnownException("narrow_copy", Status.WRONG, "`cpu` ignores the strides of `out=`", suite="out"),
     KnownException("narrow_copy", Status.ERROR, "A bad dim raises IndexError, as on CUDA", "errors"),
     KnownException("kthvalue", Status.WRONG, "Accepts an `out=` that overlaps the input", suite="errors"),
