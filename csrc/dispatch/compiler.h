@@ -18,9 +18,9 @@ struct Compiler {
   virtual void check_signals() = 0;
   virtual std::vector<Kind> parameter_kinds(int lowering) = 0;
   virtual Rule compile_rule(const Signature& signature, const TensorTypes& meta_types, Words numbers) = 0;
-  // The storages in `frozen` slots become constants. May throw Interrupted.
+  // The storages in `frozen` slots become constants, and with `fixed` so do all sizes. May throw Interrupted.
   virtual Program::Plan compile_program(const Batch& batch, const std::shared_ptr<Provider>& provider,
-                                        const std::vector<int>& frozen) = 0;
+                                        const std::vector<int>& frozen, bool fixed) = 0;
 };
 
 // The bindings define it.

@@ -62,7 +62,16 @@ Variant* find(Variants& entry, const Batch& batch) {
 
 std::shared_ptr<Program> build(const Batch& batch, const std::shared_ptr<Provider>& provider,
                                const std::vector<int>& frozen = {}) {
-  return std::make_shared<Program>(compiler().compile_program(batch, provider, frozen), batch, *provider);
+  auto attempt = [&](bool fixed) {
+    return std::make_shared<Program>(compiler().compile_program(batch, provider, frozen, fixed), batch,
+                                     *provider);
+  };
+  try {
+    return attempt(/*fixed=*/false);
+  } catch (const Ort::Exception&) {
+    if (provider->is_cpu()) throw;
+    return attempt(/*fixed=*/true);  // A provider may claim a node, and then find that it needs its sizes.
+  }
 }
 
 // The slots whose contents have stayed the same for long enough, if they are worth a program.

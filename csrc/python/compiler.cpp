@@ -154,11 +154,11 @@ struct PythonCompiler final : Compiler {
   }
 
   Program::Plan compile_program(const Batch& batch, const std::shared_ptr<Provider>& provider,
-                                const std::vector<int>& frozen) override {
+                                const std::vector<int>& frozen, bool fixed) override {
     stats().lowerings += batch.records.size();
     return in_flush([&] {
-      py::object answer =
-          call_python("compile_program", describe(batch), provider, std::set(frozen.begin(), frozen.end()));
+      py::object answer = call_python("compile_program", describe(batch), provider,
+                                      std::set(frozen.begin(), frozen.end()), fixed);
       Program::Plan plan{read_formulas(answer.attr("code"))};
       for (py::handle port : answer.attr("ports")) plan.ports.push_back(read_port(port));
       for (py::handle model : answer.attr("models")) {

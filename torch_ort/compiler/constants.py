@@ -1,8 +1,8 @@
-"""Prepares a graph whose weights have stopped changing for ORT's own optimizers."""
+"""Makes weights and sizes constant, for ORT's optimizers and for providers that compile."""
 
 from collections.abc import Collection, Sequence
 
-from ..graph import Node, Value, hint
+from ..graph import Node, Sym, Value, hint
 from .stages import Stage
 from .trace import Trace
 
@@ -17,6 +17,21 @@ def freeze(trace: Trace, slots: Collection[int]) -> set[Value]:
         for number in (*value.shape, trace.inputs[value].offset):
             int(number)
     return constants
+
+
+def fix_sizes(nodes: Sequence[Node], everywhere: bool) -> None:
+    """Fixes the sizes that compiling providers need in advance: those of filters, or failing that all."""
+    for node in nodes:
+        if everywhere:
+            values = (*node.operands, *node.outputs)
+            sizes = [n for v in values for n in (*v.shape, *(v.numbers or () if v.rank else ()))]
+        elif node.op in ("Conv", "ConvTranspose"):
+            sizes = [node.operands[0].shape[1], *node.operands[1].shape]
+        else:
+            continue
+        for size in sizes:
+            if isinstance(size, Sym):
+                size.pin()
 
 
 def epilogues(nodes: Sequence[Node], constants: Collection[Value]) -> set[Node]:

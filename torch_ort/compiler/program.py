@@ -12,7 +12,7 @@ import torch
 from .. import _C
 from ..graph import Node, Value
 from ..graph.symbols import Code
-from .constants import epilogues, freeze, split_by_filters
+from .constants import epilogues, fix_sizes, freeze, split_by_filters
 from .depthwise import replace_depthwise
 from .fuse import fuse
 from .legalize import legalize
@@ -58,7 +58,9 @@ class Program:
     """The slots that are worth making constants."""
 
 
-def compile_program(recording: tuple[Any, ...], provider: _C.Provider, frozen: Collection[int]) -> Program:
+def compile_program(
+    recording: tuple[Any, ...], provider: _C.Provider, frozen: Collection[int], fixed: bool
+) -> Program:
     """The program that runs `recording` on `provider`, with the storages in `frozen` slots as constants."""
     from ..graph.proto import is_constant, model_proto, sources
 
@@ -75,6 +77,7 @@ def compile_program(recording: tuple[Any, ...], provider: _C.Provider, frozen: C
         if constants:
             stages = [part for stage in stages for part in split_by_filters(stage, constants)]
     else:
+        fix_sizes(nodes, everywhere=fixed)
         stages = split_by_provider(nodes, functools.partial(is_trusted, provider))
 
     feeds = [[v for v in sources(stage.nodes) if not is_constant(v)] for stage in stages]

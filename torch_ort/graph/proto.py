@@ -8,7 +8,7 @@ import torch
 from onnx import TensorProto, helper
 
 from .builder import OPSET, Node
-from .symbols import Sym
+from .symbols import Sym, known
 from .value import Value
 
 ELEMENT_TYPES: dict[torch.dtype, int] = {
@@ -29,7 +29,7 @@ ELEMENT_TYPES: dict[torch.dtype, int] = {
 
 
 def is_constant(value: Value) -> bool:
-    return value.numbers is not None and not any(isinstance(n, Sym) for n in value.numbers)
+    return value.numbers is not None and not any(isinstance(known(n), Sym) for n in value.numbers)
 
 
 def sources(nodes: Iterable[Node]) -> list[Value]:
@@ -47,7 +47,7 @@ def initializer(value: Value) -> TensorProto:
     from .. import _C
 
     assert value.numbers is not None
-    data = _C.pack_numbers(value.numbers, value.dtype)
+    data = _C.pack_numbers([known(n) for n in value.numbers], value.dtype)
     dims = [int(n) for n in value.shape]
     return TensorProto(name=value.name, data_type=ELEMENT_TYPES[value.dtype], dims=dims, raw_data=data)
 
