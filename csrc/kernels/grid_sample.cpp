@@ -40,10 +40,12 @@ struct Sampling {
     return at > 0 ? std::min(at, size - 1) : 0;
   }
 
-  template <int kTaps>
+  template <int kDims, int kTaps>
   std::array<Neighbour, kTaps> neighbours(float coordinate, int64_t count) const {
     float size = count, slope = align_corners ? (size - 1) / 2 : size / 2;
-    float at = (coordinate + 1) * slope - (align_corners ? 0 : 0.5f);
+    // In images PyTorch rounds once, by a fused multiply-add. The difference shows in large ones.
+    double scaled = kDims == 2 ? double{coordinate + 1} * slope : (coordinate + 1) * slope;
+    float at = scaled - (align_corners ? 0 : 0.5);
     if (kTaps < 4) at = confine(at, size, slope);
     auto place = [&](float x) { return x >= 0 && x < size ? static_cast<int64_t>(x) : -1; };
     float floor = std::floor(at), t = at - floor;
@@ -87,7 +89,8 @@ struct Corners {
   template <bool kWithSlopes>
   void find(const Sampling& sampling, const float* point, Dims shape) {
     std::array<Neighbour, kTaps> along[kDims];
-    for (int d = 0; d < kDims; ++d) along[d] = sampling.neighbours<kTaps>(point[d], shape[kDims + 1 - d]);
+    for (int d = 0; d < kDims; ++d)
+      along[d] = sampling.neighbours<kDims, kTaps>(point[d], shape[kDims + 1 - d]);
     for (int corner = 0; corner < kCount; ++corner) {
       int64_t position = 0, step = 1;
       bool is_inside = true;

@@ -74,3 +74,9 @@ def test_spatial_transformer():
     assert_matches_cpu(
         transform, torch.randn(2, 2, 3), torch.randn(2, 1, 6, 6), grad=True, rtol=1e-4, atol=1e-4
     )
+
+
+def test_positions_in_a_wide_image():
+    x, grid = torch.randn(1, 1, 3, 733), torch.rand(1, 9, 99, 2) * 2 - 1
+    assert_matches_cpu(partial(F.interpolate, size=(4, 1001), mode="bicubic"), x, grad=True)
+    assert_matches_cpu(partial(F.grid_sample, align_corners=False), x, grid)

@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -73,7 +74,10 @@ def _define(dims: int) -> None:
             is_standard and not g.own_kernels
         ):  # On the CPU, AveragePool is several times slower than the sums.
             shape = (*x.shape[:2], *window.counts(x.shape[2:]))
-            attributes = window.attributes | {"dilations": None, "kernel_shape": window.kernel}
+            attributes: dict[str, Any] = window.attributes | {
+                "dilations": None,
+                "kernel_shape": window.kernel,
+            }
             return g.op("AveragePool", x, shape=shape, count_include_pad=int(include_pad), **attributes)
         maps, divisors = _sliding(g, x, window, ceil_mode, include_pad, divisor)
         sums = resample(g, x, maps)

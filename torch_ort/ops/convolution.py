@@ -83,17 +83,29 @@ def _input_gradient(
 
 
 def _weight_gradient(g: Graph, grad: Value, x: Value, window: Window, groups: int) -> Value:
-    """A matrix product for each position in the kernel's first dim, so only a part is unfolded at once."""
+    """A product for each position in the kernel's first dim, so only a part is unfolded at once."""
     (batch, filters, *counts), channels = grad.shape, x.shape[1] // groups
+    windows, taps = batch * volume(counts), volume(window.kernel[1:])
     padded = pad_planes(x, window.padding, window.padding)
-    pixels = _by_group(padded, 1, groups).permute([1, 0, 3, 2])
-    rows = _by_group(grad, 1, groups).permute([1, 2, 0, 3]).flatten(2)
     first, *others = window.taps(g, counts)
     positions = flat_positions([first.narrow(1, 0, 1), *others], padded.shape[2:])
     step = window.dilation[0] * volume(padded.shape[3:])
-    columns = (groups, batch * volume(counts), volume(window.kernel[1:]) * channels)
-    parts = [rows @ pixels.gather(2, positions + step * i).reshape(columns) for i in range(window.kernel[0])]
-    twin = g.concat(parts, 2).reshape([filters, *window.kernel, channels]).movedim(-1, 1)
+    tables = [positions + step * i for i in range(window.kernel[0])]
+    # Gather is quick only on whole rows, so the channels go last; if a group has just one, the groups do.
+    if channels == 1 and groups > 1:
+        pixels = padded.flatten(2).transpose()
+        rows = (
+            _by_group(grad, 1, groups).permute([0, 3, 2, 1]).reshape([windows, filters // groups, 1, groups])
+        )
+        parts = [total(rows * pixels.gather(1, t).reshape([windows, 1, taps, groups]), [0]) for t in tables]
+        sums = g.concat(parts, 1).movedim(2, 0)
+    else:
+        pixels = _by_group(padded, 1, groups).permute([1, 0, 3, 2])
+        rows = _by_group(grad, 1, groups).permute([1, 2, 0, 3]).flatten(2)
+        sums = g.concat(
+            [rows @ pixels.gather(2, t).reshape([groups, windows, taps * channels]) for t in tables], 2
+        )
+    twin = sums.reshape([filters, *window.kernel, channels]).movedim(-1, 1)
     return _kernel(g, "Weight", [grad, x], twin, window, groups) if x.is_float else twin
 
 

@@ -28,6 +28,8 @@ class Axis(NamedTuple):
     length: Int
     factor: Number | None
     align_corners: bool
+    rounds_once: bool = True
+    """Whether PyTorch finds a position by a fused multiply-add. The difference shows in large images."""
 
     @property
     def step(self) -> Number:
@@ -50,7 +52,8 @@ class Axis(NamedTuple):
         scale = self.g.scalar(step, self.dtype)
         if self.align_corners:
             return self.ramp() * scale
-        # PyTorch rounds once here, by a fused multiply-add, and a second rounding would show in large images.
+        if not self.rounds_once:
+            return self.ramp(0.5) * scale - 0.5
         return (self.ramp(0.5).cast(torch.float64) * scale.cast(torch.float64) - 0.5).cast(self.dtype)
 
     def floor(self, sources: Value) -> Value:
@@ -199,7 +202,8 @@ def _define_smooth(name: str, taps: Callable[[Axis], Taps]) -> None:
         require_dtype(g, grad)
         axes = _axes(g, grad, shape[2:], counts, [a, b, c], align_corners)
         if taps is _cubic:
-            axes = [axis.without_factor((counts[0] == shape[2]) & (counts[1] == shape[3])) for axis in axes]
+            is_same = (counts[0] == shape[2]) & (counts[1] == shape[3])
+            axes = [axis.without_factor(is_same)._replace(rounds_once=False) for axis in axes]
         return resample_backward(g, grad, [taps(axis) for axis in axes])
 
 

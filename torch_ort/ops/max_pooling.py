@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -59,7 +60,7 @@ def _maxima(g: Graph, x: Value, window: Window, counts: Sequence[Int]) -> Value:
     planes = padded.reshape([volume(x.shape[: -window.dims - 1]), *padded.shape[-window.dims - 1 :]])
 
     def pool(values: Value) -> Value:
-        attributes = window.attributes | {"pads": None, "kernel_shape": window.kernel}
+        attributes: dict[str, Any] = window.attributes | {"pads": None, "kernel_shape": window.kernel}
         return g.op("MaxPool", values, shape=(*planes.shape[:2], *counts), **attributes)
 
     kinds = pool(g.where(planes.isnan(), 2, (planes > -math.inf).cast(x.dtype)))
