@@ -15,6 +15,7 @@ class Provider:
     def set_trust(self, dtype: torch.dtype, trusted: bool) -> None: ...
 
 class Session:
+    cpu_nodes: dict[str, int]
     def __init__(
         self,
         provider: Provider,

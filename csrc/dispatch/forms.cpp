@@ -59,7 +59,7 @@ void fit_destination(const Overload& overload, const at::Tensor& destination, co
 
 void check_writable(const Overload& overload, const at::Tensor& tensor) {
   if (at::has_internal_overlap(tensor) != at::MemOverlap::Yes) return;
-  for (const char* allowed : {"fill_", "zero_", "index_put"}) {
+  for (const char* allowed : {"::fill_", "::zero_"}) {
     if (overload.name.find(allowed) != std::string::npos) return;
   }
   at::assert_no_internal_overlap(tensor);

@@ -20,6 +20,8 @@ class TensorSession {
         session_(*provider_, model,
                  {.optimize = optimize, .counted = counted, .deterministic = deterministic}) {}
 
+  const Counts& cpu_nodes() const { return session_.cpu_nodes(); }
+
   std::vector<at::Tensor> run(const std::vector<std::pair<std::string, at::Tensor>>& feeds,
                               const std::vector<std::pair<std::string, std::optional<at::Tensor>>>& fetches) {
     Lock lock;
@@ -112,6 +114,7 @@ void bind_sessions(py::module_& m) {
       .def(py::init<std::shared_ptr<Provider>, const std::string&, bool, bool, bool>(),
            py::call_guard<Lock>(), "provider"_a, "model"_a, "optimize"_a = false, "counted"_a = true,
            "deterministic"_a = false)
+      .def_property_readonly("cpu_nodes", &TensorSession::cpu_nodes)
       .def("run", [](TensorSession& self, const py::dict& feeds, const py::dict& fetches) {
         std::vector<std::pair<std::string, at::Tensor>> inputs;
         std::vector<std::pair<std::string, std::optional<at::Tensor>>> outputs;

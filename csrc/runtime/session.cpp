@@ -57,16 +57,16 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   }
   // ORT's optimizers make passing copies of constants, whose pages the C library would otherwise keep.
   if (!settings_.constants.empty()) malloc_trim(0);
-  if (settings_.counted) count_nodes(provider);
+  count_nodes(provider);
 }
 
 void Session::count_nodes(const Provider& provider) {
-  ++stats().sessions_created;
+  stats().sessions_created += settings_.counted;
   for (const auto& part : session_.GetEpGraphAssignmentInfo()) {
     bool left = !provider.is_cpu() && part.GetEpName() == kCpuProvider;
     for (const auto& node : part.GetNodes()) {
       ++(left ? cpu_nodes_ : provider_nodes_)[node.GetOperatorType()];
-      ++(left ? stats().cpu_nodes : stats().provider_nodes)[node.GetOperatorType()];
+      (left ? stats().cpu_nodes : stats().provider_nodes)[node.GetOperatorType()] += settings_.counted;
     }
   }
 }

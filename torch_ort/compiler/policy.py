@@ -36,10 +36,9 @@ def _adds_exactly(provider: _C.Provider, dtype: torch.dtype) -> bool:
     }
     model = model_proto(g.nodes, [total]).SerializeToString()
     try:
-        answers = [
-            _C.Session(p, model, counted=False).run(feeds, {total.name: None})[0].tolist()
-            for p in (provider, _C.cpu_provider())
-        ]
+        sessions = [_C.Session(p, model, counted=False) for p in (provider, _C.cpu_provider())]
+        answers = [session.run(feeds, {total.name: None})[0].tolist() for session in sessions]
     except RuntimeError:
         return False
-    return answers[0] == answers[1]
+    # A provider that declines the sum has shown nothing, and may still narrow in the ops that it does take.
+    return not sessions[0].cpu_nodes and answers[0] == answers[1]
