@@ -116,7 +116,7 @@ def multi_head_attention(
     require(mask is None, "NestedTensor with mask is not supported yet")
     require(query is key is value, "On ort, nested tensors support only self-attention.", NotImplementedError)
     x, padding = _unpack(query)
-    y, weights = torch._native_multi_head_attention(
+    y, weights = aten._native_multi_head_attention(
         x, x, x, *arguments[:6], padding, need_weights, average_weights, PADDING_MASK
     )
     if weights is not None:
@@ -132,5 +132,5 @@ def encoder_layer(src: Tensor, *arguments: Any) -> Tensor:
     require(all(mask is None for mask in masks), "NestedTensor with mask is not supported yet")
     x, padding = _unpack(src)
     return _pack(
-        torch._transformer_encoder_layer_fwd(x, *parameters, padding, PADDING_MASK), src._nested_tensor_size()
+        aten._transformer_encoder_layer_fwd(x, *parameters, padding, PADDING_MASK), src._nested_tensor_size()
     )

@@ -57,6 +57,12 @@ KNOWN_EXCEPTIONS: list[KnownException] = [
     ),
     KnownException("nn.functional.gelu", Status.WRONG, "`cpu` ignores the strides of `out=`", suite="out"),
     KnownException("nn.functional.avg_pool3d", Status.WRONG, "`cpu` ignores the strides of `out=`", "out"),
+    KnownException(
+        "nn.functional.linear_cross_entropy.chunked*",
+        Status.WRONG,
+        "Rounds more: PyTorch's default `acc_dtype` is float32 only on `cpu` and CUDA",
+        dtype="*float16",
+    ),
     KnownException("narrow_copy", Status.WRONG, "`cpu` ignores the strides of `out=`", suite="out"),
     KnownException("narrow_copy", Status.ERROR, "A bad dim raises IndexError, as on CUDA", "errors"),
     KnownException("kthvalue", Status.WRONG, "Accepts an `out=` that overlaps the input", suite="errors"),
