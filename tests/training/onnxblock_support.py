@@ -26,15 +26,9 @@ def export(module, inputs, dynamo=False, opset=14, outputs=("output",), dynamic=
                 module, arguments, dynamic_shapes=shapes, verbose=False, **options
             ).model_proto
         file = io.BytesIO()
+        options = {"do_constant_folding": False, "training": torch.onnx.TrainingMode.PRESERVE} | options
         torch.onnx.export(
-            module,
-            arguments,
-            file,
-            dynamo=False,
-            dynamic_axes=dict.fromkeys(inputs, axes),
-            do_constant_folding=False,
-            training=torch.onnx.TrainingMode.PRESERVE,
-            **options,
+            module, arguments, file, dynamo=False, dynamic_axes=dict.fromkeys(inputs, axes), **options
         )
     return onnx.load_from_string(file.getvalue())
 

@@ -121,7 +121,7 @@ case("Gemm", [(2, 3), (4, 3), (4,)], F.linear, transB=1)
 case("Gemm", [(3, 2), (3, 4), (2, 1)], lambda a, b, c: 2 * a.T @ b + c / 2, transA=1, alpha=2.0, beta=0.5)
 case("Gemm", [(3, 2), (4, 3), ()], lambda a, b, c: a.T @ b.T + c, transA=1, transB=1)
 for equation, *shapes in [
-    ("bij,bjk->bik", (5, 2, 3), (5, 3, 4)), ("bij,bjk->bik", (1, 2, 3), (5, 3, 4)), ("ij,jk", (2, 3), (3, 4)),
+    ("bij,bjk->bik", (5, 2, 3), (5, 3, 4)), ("...j,...j", (1, 2, 3), (5, 2, 3)), ("ij,jk", (2, 3), (3, 4)),
     ("ij,ij->i", (2, 3), (2, 1)), ("i,j,ij->", (2,), (3,), (2, 3)), ("...j,jk->...k", (5, 2, 3), (3, 4)),
 ]:  # fmt: skip
     case("Einsum", shapes, lambda *x, e=equation: torch.einsum(e, *x), since(13), equation=equation)
@@ -276,6 +276,7 @@ case(
     outputs=3,
     training_mode=1,
 )
+case("RMSNormalization", [(2, 3, 4), (4,)], lambda x, w: F.rms_norm(x, (4,), w, 1e-5), (23,))
 case("LpNormalization", [(3, 4)], F.normalize)
 case("LpNormalization", [(3, 4)], lambda x: F.normalize(x, 1, 0), p=1, axis=0)
 
@@ -310,7 +311,6 @@ case(
     since(21),
     num_groups=2,
 )
-case("RMSNormalization", [(2, 3, 4), (4,)], lambda x, w: F.rms_norm(x, (4,), w, 1e-5), (23,))
 case(
     "Attention",
     [(2, 2, 3, 4)] * 3,
@@ -379,7 +379,11 @@ def test_rule_matches_autograd(c, opset, sizes):
 
 
 def test_every_rule_has_a_case():
-    assert {op for _, op in RULES} <= {c.op for c in CASES}
+    assert {op for _, op in RULES} <= {c.op for c in CASES} | {
+        "If",
+        "SplitToSequence",
+        "SequenceAt",
+    }  # Tested below.
 
 
 @pytest.mark.parametrize("opset", [OLDEST, NEWEST])
@@ -416,6 +420,48 @@ def test_dropout_passes_the_gradient_of_what_it_keeps(opset):
     assert torch.equal(dx, y)
 
 
+@pytest.mark.parametrize("opset", [OLDEST, NEWEST])
+@pytest.mark.parametrize("position", [0, 1])
+@pytest.mark.parametrize("lengths", [None, 3, [1, 2, 2]])
+def test_a_part_of_a_split_sequence(opset, position, lengths):
+    x = torch.randn(2, 5, 3, requires_grad=True)
+    y = (x.unbind(1) if lengths is None else x.split(lengths, 1))[position]
+    nodes = [
+        helper.make_node(
+            "SplitToSequence",
+            ["x", "lengths"][: 1 + bool(lengths)],
+            ["parts"],
+            axis=-2,
+            keepdims=int(bool(lengths)),
+        ),
+        helper.make_node("SequenceAt", ["parts", "at"], ["y"]),
+    ]
+    constants = [
+        numpy_helper.from_array(np.array(a), n)
+        for n, a in [("lengths", lengths), ("at", position)]
+        if a is not None
+    ]
+    model, dy = model_of(nodes, [declare("x", ["N", "T", 3])], opset, constants), torch.randn_like(y)
+    actual = run_gradients(model, {"x": x.detach().numpy()}, ["x"], dy)
+    torch.testing.assert_close(actual, [y, *torch.autograd.grad(y, x, dy)])
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_the_conditional_squeeze_that_pytorch_exports(size):
+    def only(op, name, **attrs):
+        nodes = [helper.make_node(op, ["x"], [name], **attrs)]
+        return helper.make_graph(nodes, name, [], [helper.make_empty_tensor_value_info(name)])
+
+    node = helper.make_node(
+        "If", ["c"], ["y"], then_branch=only("Squeeze", "a", axes=[1]), else_branch=only("Identity", "b")
+    )
+    model = model_of([node], [declare("x", ["N", "M"]), declare("c", [], TensorProto.BOOL)], 12)
+    dy = torch.randn(2, size).squeeze(1)
+    model.graph.output.append(declare("y", [None] * dy.ndim))
+    _, dx = run_gradients(model, {"x": np.ones((2, size), np.float32), "c": np.array(size == 1)}, ["x"], dy)
+    assert torch.equal(dx, dy.view(2, size))
+
+
 def test_a_function_of_the_model_is_differentiated_through():
     body = [helper.make_node("Mul", ["a", "a"], ["b"])]
     square = helper.make_function("own", "Square", ["a"], ["b"], body, [helper.make_opsetid("", 17)])
@@ -433,6 +479,10 @@ def branch(name):
     ("node", "message"),
     [
         (helper.make_node("Det", ["x"], ["y"], "volume"), "Det node 'volume': the op has no gradient rule"),
+        (
+            helper.make_node("Einsum", ["row", "x"], ["y"], equation="ij,ij->i"),
+            "broadcasts along the index 'i'",
+        ),
         (helper.make_node("Det", ["x"], ["y"]), "the Det node that computes 'y'"),
         (
             helper.make_node("Einsum", ["x"], ["y"], "trace", equation="ii->"),
@@ -449,7 +499,11 @@ def branch(name):
     ],
 )
 def test_a_node_without_a_gradient_is_named(node, message):
-    editor = Editor(model_of([node], [declare("x", [2, 2]), declare("c", [], TensorProto.BOOL)], 17))
+    editor = Editor(
+        model_of(
+            [node], [declare("x", [2, 2]), declare("row", [1, 2]), declare("c", [], TensorProto.BOOL)], 17
+        )
+    )
     with pytest.raises(RuntimeError, match=re.escape(message)):
         differentiate(editor, editor["y"], [editor["x"]])
 

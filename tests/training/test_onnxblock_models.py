@@ -35,6 +35,23 @@ class Encoder(nn.Module):
         return self.head(self.layer(x).mean(1))
 
 
+class Decoder(nn.Module):
+    """Attention written by hand, with the reshaping that such code has."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm, self.qkv, self.head = nn.LayerNorm(8), nn.Linear(8, 24), nn.Linear(8, 4)
+
+    def forward(self, x):
+        batch, length, width = x.shape
+        q, k, v = (t.view(batch, length, 2, 4).transpose(1, 2) for t in self.qkv(self.norm(x)).split(8, 2))
+        future = torch.ones(length, length).tril() == 0
+        attention = (q @ k.transpose(-1, -2) / 2).masked_fill(future, -torch.inf).softmax(-1)
+        a, b = (attention @ v).transpose(1, 2).reshape(batch, length, width).chunk(2, -1)
+        y = torch.cat([F.silu(a) * b, F.gelu(b, approximate="tanh")], -1)
+        return self.head(y[:, -1] + y[:, :1].squeeze(1) + y.max(1).values)
+
+
 class Bert(nn.Module):
     def __init__(self):
         transformers = pytest.importorskip("transformers")
@@ -68,6 +85,7 @@ MODELS = {
     "mlp": (mlp, lambda batch: {"input": torch.randn(batch, 6)}),
     "conv": (conv_net, lambda batch: {"input": torch.randn(batch, 2, 14, 15)}),
     "encoder": (Encoder, lambda batch: {"input": torch.randn(batch, 5, 8)}),
+    "decoder": (Decoder, lambda batch: {"input": torch.randn(batch, 5, 8)}),
     "bert": (Bert, sentences),
 }
 
@@ -77,7 +95,7 @@ MODELS = {
     [
         *[("mlp", False, opset) for opset in (11, 13, 20)],
         *[("conv", False, opset) for opset in (12, 14, 17)],
-        *[(name, False, opset) for name in ("encoder", "bert") for opset in (14, 20)],
+        *[(name, False, opset) for name in ("encoder", "decoder", "bert") for opset in (14, 20)],
         *[(name, True, 20) for name in MODELS],
     ],
 )
@@ -86,6 +104,8 @@ def test_loss_and_gradients_match_pytorch(name, dynamo, opset):
     make, inputs = MODELS[name]
     module, dynamic = make(), ("batch", "length") if name == "bert" else ("batch",)
     options = {"optimize": False} if dynamo else {}
+    if dynamo:
+        module.eval()  # This exporter writes batch norm in its inference form, whatever the mode.
     model = export(module, inputs(2), dynamo, opset, dynamic=dynamic, **options)
     block = WithLoss(onnxblock.loss.CrossEntropyLoss())
     accessor = build(model, block, "output")
@@ -107,11 +127,21 @@ def test_batch_norm_statistics_are_parameters_that_do_not_train():
     assert names(block.parameters()[1]) == ["1.running_mean", "1.running_var"]
 
 
-def test_weights_that_the_exporter_folded_are_warned_of():
-    model = export(mlp(), {"input": torch.randn(2, 3, 6)})
-    model.graph.initializer.add().CopyFrom(model.graph.initializer[0])
-    model.graph.initializer[-1].name = "onnx::MatMul_70"
-    with pytest.warns(UserWarning, match="do_constant_folding=False"):
+@pytest.mark.parametrize(
+    ("module", "options", "advice"),
+    [
+        (mlp(), {"do_constant_folding": True}, "do_constant_folding=False"),
+        (mlp(), {"dynamo": True, "opset": 20}, "optimize=False"),
+        (
+            nn.Sequential(nn.LayerNorm(6), nn.LayerNorm(6)),
+            {"training": torch.onnx.TrainingMode.EVAL},
+            "TRAINING",
+        ),
+    ],
+)
+def test_an_export_meant_for_inference_is_warned_of(module, options, advice):
+    model = export(module.eval(), {"input": torch.randn(2, 3, 6)}, **options)
+    with pytest.warns(UserWarning, match=advice):
         build(model, WithLoss(onnxblock.loss.MSELoss()), "output")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .topology import ancestors, reads
+from .topology import ancestors, reads, squeezed_by
 
 Dims: TypeAlias = tuple[int | str | None, ...]
 """Each is a size, the name of a dynamic size, or None for a size of which nothing is known."""
@@ -144,6 +144,10 @@ def _missing_ranks(
             if not length or not isinstance(length[0], int):
                 continue
             dims = (None,) * max(length[0], len(operands[0]) if node.op_type == "Expand" else 0)
+        elif source := squeezed_by(node):
+            if (after := _squeezed_dims(node, dims_of(types.get(source)))) is None:
+                continue
+            dims = after
         elif node.op_type in _RANK_PRESERVING:
             dims = (None,) * len(operands[0])
         elif node.op_type in ("Scaler", "Normalizer"):
@@ -155,3 +159,16 @@ def _missing_ranks(
             continue
         if kind:
             yield from ((name, helper.make_tensor_type_proto(kind, dims)) for name in node.output)
+
+
+def _squeezed_dims(node: onnx.NodeProto, dims: Dims | None) -> Dims | None:
+    """The result of PyTorch's `squeeze(dim)`, if that size is static."""
+    branch = next(a.g for a in node.attribute if a.name == "then_branch")
+    attributes = [a for inner in branch.node for a in inner.attribute]
+    if len(attributes) != 1:
+        return None
+    axes = helper.get_attribute_value(attributes[0])
+    axis = int(np.ravel(numpy_helper.to_array(axes) if isinstance(axes, onnx.TensorProto) else axes)[0])
+    if dims is None or not isinstance(dims[axis], int):
+        return None
+    return dims if dims[axis] != 1 else tuple(d for i, d in enumerate(dims) if i != axis % len(dims))

@@ -31,9 +31,16 @@ def elastic(error: Value, l1_weight: float, l2_weight: float) -> Value:
 
 def binary_cross_entropy_with_logits(logits: Value, target: Value, pos_weight: Value | None = None) -> Value:
     # Softplus cannot overflow, and unlike the form with max and abs it has the right gradient at zero.
-    g = logits.g
     positive = target if pos_weight is None else target * pos_weight
-    return (1 - target) * g.op("Softplus", logits) + positive * g.op("Softplus", -logits)
+    return (1 - target) * _softplus(logits) + positive * _softplus(-logits)
+
+
+def _softplus(x: Value) -> Value:
+    if x.dtype != torch.float64:
+        return x.g.op("Softplus", x)
+    # ONNX Runtime has no such kernel. The shift cancels, in the gradient too.
+    shift = x.g.op("Relu", x)
+    return shift + ((-shift).exp() + (x - shift).exp()).log()
 
 
 def log_loss(probabilities: Value, labels: Value, eps: float) -> Value:

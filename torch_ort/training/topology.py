@@ -21,6 +21,15 @@ def reads(node: onnx.NodeProto) -> list[str]:
     return found
 
 
+def squeezed_by(node: onnx.NodeProto) -> str | None:
+    """What an If squeezes, if it is PyTorch's `squeeze(dim)`: Squeeze in one branch, Identity in the other."""
+    branches = {a.name: [n for n in a.g.node if n.op_type != "Constant"] for a in node.attribute}
+    nodes = branches.get("then_branch", []) + branches.get("else_branch", [])
+    if [n.op_type for n in nodes] == ["Squeeze", "Identity"] and nodes[0].input[0] == nodes[1].input[0]:
+        return nodes[0].input[0]
+    return None
+
+
 def defined_names(graph: onnx.GraphProto) -> set[str]:
     """The names that the nodes of `graph` can read."""
     found = {x.name for x in (*graph.input, *graph.initializer)}

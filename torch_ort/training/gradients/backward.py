@@ -10,7 +10,7 @@ import onnx.inliner
 from ...graph import Value
 from .. import dynamic, inference
 from ..editing import DTYPES, Editor
-from ..topology import ancestors, defined_names, describe, reads
+from ..topology import ancestors, defined_names, describe, reads, squeezed_by
 from .rule import RULES, Gradients, Op, key
 
 # Their outputs take no more than a shape or a type from their inputs, or are constant almost everywhere.
@@ -41,7 +41,7 @@ def differentiate(editor: Editor, loss: Value, wrt: Sequence[Value]) -> list[Val
     for node in reversed(nodes):
         dys = [summed(name) for name in node.output]
         if any(dy is not None for dy in dys):
-            for name, dx in zip(node.input, _apply(Op(editor, node, varying, dys)), strict=False):
+            for name, dx in zip(_operands(node), _apply(Op(editor, node, varying, dys)), strict=False):
                 if dx is not None and name in varying:
                     terms.setdefault(name, []).append(dx)
     found = [summed(x.name) for x in wrt]
@@ -64,6 +64,11 @@ def _path(editor: Editor, loss: Value, wrt: Sequence[Value]) -> tuple[list[onnx.
             varying.update(outputs)
             nodes += [node] if outputs else []
     return nodes, varying
+
+
+def _operands(node: onnx.NodeProto) -> list[str]:
+    source = squeezed_by(node)
+    return [*node.input, source] if source else list(node.input)
 
 
 def _is_discrete(kind: onnx.TypeProto) -> bool:

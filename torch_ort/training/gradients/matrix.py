@@ -53,13 +53,21 @@ def einsum(op: Op, dy: Value) -> Gradients:
         letters = sorted(c for c in left if c.isalpha() and left.count(c) == 1)
         result = "..." * ("..." in left) + "".join(letters)
 
+    if any("..." in term[1:] for term in terms):
+        raise NotImplementedError("an ellipsis does not lead its term")
+    for letter in result.replace("...", ""):
+        sizes = {
+            op.dims(x)[t.index(letter) - len(t)] for t, x in zip(terms, op.inputs, strict=True) if letter in t
+        }
+        if 1 in sizes and len(sizes) > 1:
+            # ONNX infers the wrong output shape for this, on which later rules would rely.
+            raise NotImplementedError(f"it broadcasts along the index {letter!r}")
+
     def operand(i: int) -> Value:
         letters = terms[i].replace("...", "")
         others = [result, *terms[:i], *terms[i + 1 :]]
         if len(set(letters)) < len(letters) or not set(letters) <= set("".join(others)):
             raise NotImplementedError(f"the term {terms[i]!r} takes a diagonal or sums an index of its own")
-        if "..." in left and not all(t.startswith("...") or "..." not in t for t in terms):
-            raise NotImplementedError("an ellipsis does not lead its term")
         # Whatever was broadcast, under the ellipsis or along an index, is summed afterwards.
         own = "..." * ("..." in left) + letters
         factors = [x for j, x in enumerate(op.inputs) if j != i]

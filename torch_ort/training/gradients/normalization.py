@@ -65,3 +65,13 @@ def normalize(dy: Value, x: Value, y: Value, order: float, axis: int) -> Value:
 @gradient("LpNormalization")
 def lp_normalization(op: Op, dy: Value) -> Gradients:
     return [normalize(dy, op.x, op.y, op.attr("p", 2), op.attr("axis", -1))]
+
+
+@gradient("RMSNormalization")
+def rms_normalization(op: Op, dy: Value) -> Gradients:
+    axis, wide = op.attr("axis", -1), torch.promote_types(dy.dtype, torch.float32)
+    axes, x, dz = range(axis, 0 if axis < 0 else op.rank(op.x)), op.x.cast(wide), (dy * op[1]).cast(wide)
+    inverse = 1 / (dynamic.mean(x * x, axes, keepdims=True) + op.attr("epsilon", 1e-5)).sqrt()
+    z = x * inverse
+    dx = (dz - z * dynamic.mean(dz * z, axes, keepdims=True)) * inverse
+    return [dx.cast(op.x.dtype), unbroadcast(op, dy * z.cast(dy.dtype), op[1], [op.editor.dims(op.x)])]

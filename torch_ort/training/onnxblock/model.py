@@ -14,7 +14,7 @@ from ...graph import Value
 from ..editing import Editor
 from ..gradients import differentiate
 from . import accessor
-from .parameters import folded_weights, parameters_of, trainable_by_default
+from .parameters import export_warnings, parameters_of, trainable_by_default
 
 Parameters = tuple[list[onnx.TensorProto], list[onnx.TensorProto]]
 """The trainable ones, and the others."""
@@ -65,12 +65,8 @@ class TrainingModel(Block):
         editor, outputs = accessor.edit(), _outputs(self, result)
         trainable, frozen, inputs = self._select(editor.graph)
         names = [tensor.name for tensor in parameters_of(editor.graph)]
-        if folded := folded_weights(editor.graph):
-            warnings.warn(
-                f"{len(folded)} weights, such as {folded[0]!r}, were folded into constants and will not train. "
-                "Export the model with do_constant_folding=False.",
-                stacklevel=2,
-            )
+        for message in export_warnings(editor.graph, [tensor.name for tensor in trainable]):
+            warnings.warn(message, stacklevel=2)
 
         forward = Editor(copy.deepcopy(editor.model))
         forward.set_outputs(outputs)

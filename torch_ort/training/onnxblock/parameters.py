@@ -1,6 +1,8 @@
 """Which initializers are parameters, and which of those train by default."""
 
+import re
 from collections import defaultdict
+from collections.abc import Collection, Iterator
 
 import onnx
 
@@ -33,7 +35,20 @@ def trainable_by_default(graph: onnx.GraphProto) -> set[str]:
     return {t.name for t in parameters_of(graph) if t.data_type in floats and not is_statistic(t.name)}
 
 
-def folded_weights(graph: onnx.GraphProto) -> list[str]:
-    """The constants that PyTorch's exporter made of weights, by transposing them or folding a batch norm."""
-    folded = (CONSTANT_PREFIX + "MatMul_", CONSTANT_PREFIX + "Conv_")
-    return [tensor.name for tensor in graph.initializer if tensor.name.startswith(folded)]
+def export_warnings(graph: onnx.GraphProto, trainable: Collection[str]) -> Iterator[str]:
+    """The signs that PyTorch's exporter prepared the weights for inference, so that they would train wrongly."""
+    if folded := [t.name for t in graph.initializer if re.fullmatch(r"onnx::(MatMul|Conv)_\d+", t.name)]:
+        yield (
+            f"Weights such as {folded[0]!r} were folded into constants and will not train. "
+            "Export the model with do_constant_folding=False."
+        )
+    if invented := [name for name in trainable if re.fullmatch(r"val_\d+", name)]:
+        yield (
+            f"The exporter stored constants or folded weights, such as {invented[0]!r}, as initializers, "
+            "and they will train. Export the model with optimize=False."
+        )
+    if copies := [n for n in graph.node if n.op_type == "Identity" and n.input[0] in trainable]:
+        yield (
+            f"{copies[0].output[0]!r} is a copy of {copies[0].input[0]!r}, so the two train as one. If they "
+            "merely start out equal, export the model with training=torch.onnx.TrainingMode.TRAINING."
+        )
