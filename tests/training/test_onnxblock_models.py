@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from onnxblock_support import WithLoss, arrays, assert_matches, build, export, mlp, names, run, step
+from onnxblock_support import WithLoss, arrays, assert_matches, build, export, mlp, run, step
 from torch import nn
 
 from torch_ort.training import onnxblock
@@ -120,11 +120,21 @@ def test_loss_and_gradients_match_pytorch(name, dynamo, opset):
     torch.testing.assert_close(run(accessor.eval_model, arrays(trainable + frozen) | feeds), [loss.detach()])
 
 
-def test_batch_norm_statistics_are_parameters_that_do_not_train():
-    model = export(conv_net(), MODELS["conv"][1](2))
+def test_batch_norm_statistics_follow_the_training_data_alone():
+    module = conv_net()
+    model = export(module, MODELS["conv"][1](2))
     block = WithLoss(onnxblock.loss.MSELoss())
-    build(model, block, "output")
-    assert names(block.parameters()[1]) == ["1.running_mean", "1.running_var"]
+    accessor = build(model, block, "output")
+    statistics = arrays(block.parameters()[1])
+    assert list(statistics) == ["1.running_mean", "1.running_var"]
+
+    feeds = MODELS["conv"][1](3) | {"target": torch.randn(3, 4)} | statistics
+    run(accessor.eval_model, arrays(block.parameters()[0]) | feeds)
+    torch.testing.assert_close(statistics, arrays(block.parameters()[1]))
+    mean = torch.from_numpy(statistics["1.running_mean"])
+    expected = 0.9 * mean + 0.1 * module[0](feeds["input"]).mean((0, 2, 3))
+    step(model, block, feeds)
+    torch.testing.assert_close(mean, expected)
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ class Editor:
         dims = self.dims(value)
         if dims is None:
             raise RuntimeError(
-                f"The rank of {value.name!r} cannot be inferred. Declare it in the graph's inputs or value_info."
+                f"The rank of {value.name!r} cannot be inferred. Declare it in the graph's value_info."
             )
         return len(dims)
 

@@ -1,4 +1,4 @@
-"""The losses of every front end, on graph values. Each gives one loss per element unless it says otherwise."""
+"""The losses of every front end, on graph values. Most give one loss per element."""
 
 from collections.abc import Callable
 
@@ -44,7 +44,7 @@ def _softplus(x: Value) -> Value:
 
 
 def log_loss(probabilities: Value, labels: Value, eps: float) -> Value:
-    """-ln p[label] as `[N, 1]`, from `[N, C]` probabilities, clipped and renormalised, and `[N, 1]` labels."""
+    """-ln p[label], shaped like the `[N, 1]` labels. The probabilities are clipped and renormalised."""
     clipped = dynamic.clip(probabilities, eps, 1 - eps)
     return -(_pick(clipped, labels) / dynamic.total(clipped, [1], keepdims=True)).log()
 

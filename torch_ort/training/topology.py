@@ -22,7 +22,7 @@ def reads(node: onnx.NodeProto) -> list[str]:
 
 
 def squeezed_by(node: onnx.NodeProto) -> str | None:
-    """What an If squeezes, if it is PyTorch's `squeeze(dim)`: Squeeze in one branch, Identity in the other."""
+    """The operand of PyTorch's `squeeze(dim)`: an If with Squeeze in one branch, Identity in the other."""
     branches = {a.name: [n for n in a.g.node if n.op_type != "Constant"] for a in node.attribute}
     nodes = branches.get("then_branch", []) + branches.get("else_branch", [])
     if [n.op_type for n in nodes] == ["Squeeze", "Identity"] and nodes[0].input[0] == nodes[1].input[0]:

@@ -1,5 +1,7 @@
 """Gradients of pooling and resizing. Global pooling is among the reductions."""
 
+from dataclasses import replace
+
 import torch
 
 from ...graph import Value
@@ -30,7 +32,7 @@ def average_pool(op: Op, dy: Value) -> Gradients:
     overhanging = pads[:rank] + [
         pad + stride - 1 for pad, stride in zip(pads[rank:], window.strides, strict=True)
     ]
-    counts = window.crop(g.op("Conv", counted, ones, **window.attrs | {"pads": overhanging}), dy)
+    counts = window.crop(g.op("Conv", counted, ones, **replace(window, pads=overhanging).attrs), dy)
     return [dynamic.reshape_like(window.spread(window.planes(dy / counts), ones, op.x), op.x)]
 
 

@@ -56,7 +56,7 @@ def current() -> ModelAccessor:
 
 
 def edit() -> Editor:
-    """An editor of the selected model. Each block takes a new one, as a user's may edit the model directly."""
+    """An editor of the selected model. Each block takes a new one: a user's block may edit directly."""
     model = current().model
     model.ir_version = model.ir_version or _IR_VERSION
     model.graph.name = model.graph.name or "onnxblock"

@@ -71,6 +71,7 @@ class TrainingModel(Block):
         forward = Editor(copy.deepcopy(editor.model))
         forward.set_outputs(outputs)
         forward.make_inputs(names)
+        _shield_statistics(forward)
 
         wrt = [editor[name] for name in [*(tensor.name for tensor in trainable), *inputs]]
         gradients = differentiate(editor, editor[next(iter(outputs))], wrt)
@@ -107,6 +108,19 @@ def _outputs(block: Block, result: Any) -> dict[str, Value | str]:
             f"{type(block).__name__}.build must return a name or a list of names, not {result!r}."
         )
     return {name: name for name in names}
+
+
+def _shield_statistics(editor: Editor) -> None:
+    """Gives batch norms copies of their statistics, which ONNX Runtime overwrites in training mode."""
+    nodes = editor.graph.node
+    for position, node in reversed(list(enumerate(nodes))):
+        if node.op_type == "BatchNormalization" and len(node.output) > 1:
+            for slot in (3, 4):
+                # ONNX Runtime would remove an Identity.
+                negated, copied = (editor.g.value(torch.float32, None).name for _ in range(2))
+                nodes.insert(position, helper.make_node("Neg", [negated], [copied]))
+                nodes.insert(position, helper.make_node("Neg", [node.input[slot]], [negated]))
+                node.input[slot] = copied
 
 
 def _accumulate(editor: Editor, wrt: Sequence[Value], gradients: Sequence[Value]) -> dict[str, Value | str]:

@@ -36,7 +36,7 @@ def trainable_by_default(graph: onnx.GraphProto) -> set[str]:
 
 
 def export_warnings(graph: onnx.GraphProto, trainable: Collection[str]) -> Iterator[str]:
-    """The signs that PyTorch's exporter prepared the weights for inference, so that they would train wrongly."""
+    """The signs that PyTorch's exporter prepared the weights for inference, not for training."""
     if folded := [t.name for t in graph.initializer if re.fullmatch(r"onnx::(MatMul|Conv)_\d+", t.name)]:
         yield (
             f"Weights such as {folded[0]!r} were folded into constants and will not train. "

@@ -21,7 +21,7 @@ _UPDATED = tuple(f"updated_{name}" for name in _STATE)
 
 
 class ClipGradNorm(Block):
-    """`torch.nn.utils.clip_grad_norm_`: scales gradients so that their joint L2 norm is at most `max_norm`."""
+    """`torch.nn.utils.clip_grad_norm_`: scales gradients to a joint L2 norm of at most `max_norm`."""
 
     def __init__(self, max_norm: float) -> None:
         if not max_norm >= 0:
