@@ -60,7 +60,7 @@ for op, function in {
     "Sign": torch.sign, "Floor": torch.floor,
 }.items():  # fmt: skip
     case(op, [torch.cat([normal(3, 4) * 2, torch.zeros(1, 4)])], function)
-for op, function in {"Reciprocal": torch.reciprocal, "Sqrt": torch.sqrt, "Log": torch.log}.items():  # fmt: skip
+for op, function in {"Reciprocal": torch.reciprocal, "Sqrt": torch.sqrt, "Log": torch.log}.items():
     case(op, [positive(3, 4)], function)
 case("Tan", [positive(3, 4) - 1], torch.tan)
 case("Celu", [(3, 4)], lambda x: F.celu(x, 2.0), since(12), alpha=2.0)
@@ -88,7 +88,7 @@ for a, b in [
     ((1, 1), (5, 2, 3)),
     ((1,), ()),
 ]:
-    for op, function in {"Add": torch.add, "Sub": torch.sub, "Mul": torch.mul, "Div": torch.div}.items():  # fmt: skip
+    for op, function in {"Add": torch.add, "Sub": torch.sub, "Mul": torch.mul, "Div": torch.div}.items():
         case(op, [a, positive(*b)], function)
     case("Pow", [positive(*a), b], torch.pow)
     case("Max", [a, b], torch.maximum)
@@ -296,7 +296,7 @@ case("LpNormalization", [(3, 4)], lambda x: F.normalize(x, 1, 0), p=1, axis=0)
 matrix = normal(3, 4)
 linear = {"coefficients": matrix.flatten().tolist(), "intercepts": [1.0] * 3}
 case("LinearRegressor", [(2, 4)], lambda x: x @ matrix.T + 1, targets=3, **linear)
-for transform, function in {"LOGISTIC": torch.sigmoid, "SOFTMAX": lambda x: x.softmax(1)}.items():  # fmt: skip
+for transform, function in {"LOGISTIC": torch.sigmoid, "SOFTMAX": lambda x: x.softmax(1)}.items():
     case(
         "LinearClassifier",
         [(2, 4)],
