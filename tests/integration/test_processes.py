@@ -71,6 +71,7 @@ def test_import_leaves_cpu_programs_alone():
             os.write(write, repr(train()).encode())
             os._exit(0)
         os.close(write)
+        os.environ["USE_HUB_KERNELS"] = "1"  # The import's one default, which must not override a choice.
         state = dict(os.environ), torch.get_num_threads(), torch.get_rng_state().tolist()
         import torch_ort
         assert state == (dict(os.environ), torch.get_num_threads(), torch.get_rng_state().tolist())

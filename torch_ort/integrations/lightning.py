@@ -68,7 +68,7 @@ class OrtStrategy(SingleDeviceStrategy):
     def precision_plugin(self, plugin: Precision | None) -> None:
         # For `precision="16-mixed"` Lightning autocasts cuda, which would leave the device in float32.
         if type(plugin) is MixedPrecision and plugin.device != "ort":
-            plugin = MixedPrecision(plugin.precision, "ort")
+            plugin = MixedPrecision(plugin.precision, "ort")  # type: ignore[arg-type]
         self._precision_plugin = plugin
 
 
