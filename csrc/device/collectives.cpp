@@ -6,6 +6,7 @@
 #include <mutex>
 #include <span>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+#include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
 #include "device/devices.h"
 
@@ -155,6 +156,20 @@ TORCH_LIBRARY_IMPL(c10d, BackendSelect, m) {
     m.impl(name, torch::CppFunction::makeFromBoxedFunction<run_collective>());
   }
 }
+
+// DistributedDataParallel warns if it cannot time its phases.
+struct HostTimer final : c10d::Timer {
+  explicit HostTimer(c10::Device) {}
+
+  std::optional<int64_t> measureDifference(Event start, Event end) override {
+    auto from = getTimestamp(start), to = getTimestamp(end);
+    return from && to && *to >= *from ? std::optional(*to - *from) : std::nullopt;
+  }
+};
+
+using c10d::RegistererTimerRegistry;
+using c10d::TimerRegistry;
+C10_REGISTER_TYPED_CLASS(TimerRegistry, kOrt, HostTimer)
 
 }  // namespace
 }  // namespace torch_ort

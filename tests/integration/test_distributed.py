@@ -20,7 +20,7 @@ def torchrun(script, *args):
     ]
     return subprocess.run(
         [sys.executable, "-m", "torch.distributed.run", *options, script, *args],
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
+        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": f"{ROOT}:{ROOT}/tests"},
         capture_output=True,
         text=True,
         timeout=600,
@@ -29,8 +29,8 @@ def torchrun(script, *args):
 
 
 @pytest.fixture(scope="module")
-def two_ranks():
-    return torchrun(ranks.__file__)
+def two_ranks(tmp_path_factory):
+    return torchrun(ranks.__file__, tmp_path_factory.mktemp("ranks"))
 
 
 @pytest.mark.parametrize(("check", "device"), ranks.RUNS)
@@ -41,6 +41,7 @@ def test_two_ranks(two_ranks, check, device):
 
 def test_ranks_exit_cleanly(two_ranks):
     assert two_ranks.returncode == 0, two_ranks.stderr
+    assert "Time stats" not in two_ranks.stderr
 
 
 def test_mnist_example():
