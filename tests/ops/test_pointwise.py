@@ -202,3 +202,23 @@ def test_batch_size_does_not_choose_the_session():
         F.gelu(torch.where(mask, x, x * 2).masked_fill(mask, 1) + x).relu().cpu()
 
     assert sessions_created_by(step, 3, [5, 1, 4]) == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16])
+def test_choosing_keeps_the_sign_of_a_zero(device, dtype):
+    def signs(mask, x):
+        return 1 / torch.where(mask, x, -x), 1 / x.masked_fill(mask, -0.0), 1 / x[0].where(mask[0], x[2])
+
+    mask, x = torch.tensor([True, False, True, False]), torch.tensor([-0.0, -0.0, 0.0, 0.0], dtype=dtype)
+    assert_matches_cpu(signs, mask, x, device=device)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int16, torch.int32])
+def test_lcm_wraps(dtype):
+    assert_matches_cpu(torch.lcm, *torch.tensor([[127, -100, 13, 32767], [3, 7, 11, 5]]).to(dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("exponent", [0.5, -0.5])
+def test_roots_of_minus_infinity(dtype, exponent):
+    assert_matches_cpu(lambda x: x**exponent, torch.tensor([-torch.inf, -0.0, 4.0], dtype=dtype))

@@ -82,6 +82,8 @@ _SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
 @lowering(aten.pow.Tensor_Scalar, elementwise=True)
 def pow_by_number(g: Graph, x: Value, exponent: Value) -> Value:
     number = number_of(exponent)
+    if g.dtype == torch.float16 and abs(number) == 0.5:
+        return x**exponent  # For this dtype alone PyTorch takes no square root, which differs at -inf.
     if x.is_float:
         return next((power(x) for n, power in _SIMPLE_POWERS.items() if number == n), x**exponent)
     require(number >= 0, "Integers to negative integer powers are not allowed.")

@@ -105,8 +105,13 @@ def heaviside(g: Graph, x: Value, at_zero: Value) -> Value:
 
 
 def _choose(g: Graph, condition: Value, a: Value, b: Value) -> Value:
-    # ORT has no Where for bool.
-    return (condition & a) | (~condition & b) if a.dtype == torch.bool else g.where(condition, a, b)
+    if a.dtype == torch.bool:  # ORT has no Where for bool.
+        return (condition & a) | (~condition & b)
+    fuses = g.own_kernels and a.dtype == torch.float32
+    if fuses or not a.is_float:
+        return g.where(condition, a, b)
+    # ORT's Where keeps the sign of a zero only in its last operand.
+    return g.where(~condition, 1, a) * g.where(condition, 1, b)
 
 
 @lowering(aten.where.self, elementwise=True, keep=["condition"])

@@ -95,4 +95,7 @@ def gcd(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 @composite(aten.lcm)
 def lcm(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     divisor = gcd(a, b)
-    return (torch.div(a, divisor.masked_fill(divisor == 0, 1), rounding_mode="trunc") * b).abs()
+    factor = torch.div(a, divisor.masked_fill(divisor == 0, 1), rounding_mode="trunc")
+    # As in C, a product of narrow integers loses its sign before it wraps.
+    wide = torch.promote_types(divisor.dtype, torch.int32)
+    return (factor.to(wide) * b.to(divisor.dtype).to(wide)).abs().to(divisor.dtype)

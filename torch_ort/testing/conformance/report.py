@@ -86,11 +86,12 @@ def markdown(report: Report) -> str:
     blocks = [
         "# Supported ops",
         f"Written by `python -m torch_ort check --markdown` for `{report.provider}`, with {versions}. "
-        "[Conformance](conformance.md) explains the suites and the statuses." + _sampling(report),
+        "[Conformance](conformance.md) explains the suites and the statuses.",
         "## Rates",
         _table(_rates(results)),
     ]
     sections = {
+        "Runs behind these rates": _runs(report),
         "Exceptions": _reasons(r for r in results if r.status in FAILED),
         "Left out": _reasons(r for r in results if r.status == Status.LEFT_OUT),
         "Ops": _entries(r for r in results if r.suite not in ("modules", "optimizers")),
@@ -103,12 +104,16 @@ def markdown(report: Report) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _sampling(report: Report) -> str:
-    caps = [run["samples"] for run in report.runs if run.get("samples")]
-    text = f" Some or all entries ran on no more than {min(caps)} of their samples." if caps else ""
-    if any(run.get("fraction", 1) < 1 for run in report.runs):
-        text += " Some or all suites ran on a random share of their entries."
-    return text
+def _runs(report: Report) -> list[list[str]]:
+    """What was sampled, so that a rate is not taken for more than it covers."""
+    rows = [["suites", "dtypes", "entries", "samples of each", "seed"]]
+    for run in report.runs:
+        entries = "all" if run["ops"] == ["*"] else _join(f"`{pattern}`" for pattern in run["ops"])
+        if run["fraction"] < 1:
+            entries = f"a random {run['fraction']:.0%} of {entries}"
+        samples = f"at most {run['samples']}" if run["samples"] else "all"
+        rows.append([_join(run["suite"]), _join(run["dtype"]), entries, samples, str(run["seed"])])
+    return rows
 
 
 def _reasons(results: Iterable[Result]) -> list[list[str]]:
