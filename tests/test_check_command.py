@@ -198,6 +198,14 @@ def test_saved_parts_merge_and_the_later_one_counts(tmp_path):
     assert main(["check", "--load", str(page)]) == 2
 
 
+def test_the_page_says_what_each_run_sampled():
+    whole = {"suite": ["forward"], "dtype": ["float32"], "ops": ["*"], "samples": None, "fraction": 1.0}
+    runs = [whole | {"seed": 0}, whole | {"dtype": ["bool"], "samples": 2, "fraction": 0.25, "seed": 3}]
+    page = report.markdown(Report("P", {}, runs))
+    assert "| forward | float32 | all | all | 0 |" in page
+    assert "| forward | bool | a random 25% of all | at most 2 | 3 |" in page
+
+
 def test_a_known_exception_excuses_only_its_own_status(monkeypatch):
     monkeypatch.setattr(tables, "KNOWN_EXCEPTIONS", [tables.KnownException("sparse.*", Status.ERROR, "Why")])
     assert tables.known_reason(Result("sparse.mm", "forward", "float32", Status.ERROR)) == "Why"
