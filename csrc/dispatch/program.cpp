@@ -118,10 +118,15 @@ void Program::bind(size_t index, const Batch& batch, const std::shared_ptr<Provi
 
 void Program::run_stage(Stage& stage) {
   values_.clear();
-  for (int index : stage.inputs) values_.push_back(bindings_[index].value);
-  for (int index : stage.outputs) values_.push_back(bindings_[index].value);
+  size_t nbytes = 0;
+  for (const auto* ports : {&stage.inputs, &stage.outputs}) {
+    for (int index : *ports) {
+      values_.push_back(bindings_[index].value);
+      nbytes += bindings_[index].nbytes;
+    }
+  }
   stage.session.run(stage.input_names, values_.data(), stage.output_names,
-                    values_.data() + stage.inputs.size());
+                    values_.data() + stage.inputs.size(), nbytes);
   for (int index : stage.outputs) {
     if (plan_.ports[index].kind != Checks) continue;
     auto* failed = reinterpret_cast<const int32_t*>(bindings_[index].data);

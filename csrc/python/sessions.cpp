@@ -28,8 +28,10 @@ class TensorSession {
     std::vector<const char*> input_names, output_names;
     std::vector<at::Tensor> held;
     std::vector<Ort::Value> inputs, outputs;
+    size_t nbytes = 0;
     for (const auto& [name, tensor] : feeds) {
       input_names.push_back(name.c_str());
+      nbytes += tensor.nbytes();
       bool is_plain = tensor.is_contiguous() && (tensor.is_cpu() || tensor.storage_offset() == 0);
       held.push_back(is_plain ? tensor : tensor.detach().clone(c10::MemoryFormat::Contiguous));
       inputs.push_back(value_of(held.back(), /*is_output=*/false));
@@ -41,7 +43,7 @@ class TensorSession {
       outputs.push_back(tensor ? value_of(*tensor, /*is_output=*/true) : Ort::Value(nullptr));
     }
     session_.run(input_names, reinterpret_cast<const OrtValue* const*>(inputs.data()), output_names,
-                 reinterpret_cast<OrtValue**>(outputs.data()));
+                 reinterpret_cast<OrtValue**>(outputs.data()), nbytes);
     std::vector<at::Tensor> results;
     for (size_t i = 0; i < fetches.size(); ++i) {
       results.push_back(fetches[i].second ? *fetches[i].second : as_tensor(std::move(outputs[i])));

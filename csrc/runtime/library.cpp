@@ -51,8 +51,8 @@ Ort::Env& environment() {
   static Ort::Env* env = [] {
     api_base();
     Ort::ThreadingOptions threads;
-    // A spinning pool starves PyTorch's own threads between runs.
-    threads.SetGlobalIntraOpNumThreads(thread_count()).SetGlobalInterOpNumThreads(1).SetGlobalSpinControl(0);
+    // The pool spins only while an AwakePool exists.
+    threads.SetGlobalIntraOpNumThreads(thread_count()).SetGlobalInterOpNumThreads(1).SetGlobalSpinControl(1);
     // Errors reach the user as exceptions, so ORT need not print them too.
     auto* created = new Ort::Env(threads, ORT_LOGGING_LEVEL_FATAL, "torch_ort");
     created->RegisterAllocator(host_allocator_for_sessions());

@@ -3,22 +3,13 @@
 #include <c10/util/Exception.h>
 
 #include <cstdlib>
-#include <string_view>
 #include <unordered_map>
 
 #include "runtime/session.h"
+#include "runtime/smallest_model.h"
 
 namespace torch_ort {
 namespace {
-
-using namespace std::string_view_literals;
-
-// `y = Relu(x)` on float[1] at opset 21, serialised: binding a device should not have to import onnx.
-constexpr auto kSmallestModel =
-    "\x08\x0a\x3a\x33\x0a\x0c\x0a\x01x\x12\x01y\x22\x04Relu\x12\x01g"
-    "\x5a\x0f\x0a\x01x\x12\x0a\x0a\x08\x08\x01\x12\x04\x0a\x02\x08\x01"
-    "\x62\x0f\x0a\x01y\x12\x0a\x0a\x08\x08\x01\x12\x04\x0a\x02\x08\x01"
-    "\x42\x02\x10\x15"sv;
 
 auto& pool() {
   static auto* instances = new std::map<std::pair<std::string, Options>, std::shared_ptr<Provider>>;

@@ -2,8 +2,16 @@
 
 #include <malloc.h>
 
+#include <optional>
+
+#include "runtime/threads.h"
+
 namespace torch_ort {
 namespace {
+
+// A run that moves this much, or whose session last took this long, is worth waking the pool for.
+constexpr size_t kLargeRunBytes = 256 << 10;
+constexpr auto kLongRun = std::chrono::microseconds(150);
 
 std::vector<const OrtCustomOp*>& kernels() {
   static std::vector<const OrtCustomOp*> all;
@@ -50,6 +58,8 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   if (provider.is_cpu()) options.Add(kernel_domain());
   provider.append_to(options);
   if (!settings_.constants.empty()) add_constants(options, settings_);
+  if (settings_.optimize)
+    last_duration_ = std::chrono::nanoseconds::max();  // Its weights are not counted as data.
   if (settings_.packed) {
     session_ = Ort::Session(env, model.data(), model.size(), options, *settings_.packed);
   } else {
@@ -80,10 +90,14 @@ void Session::count_as_left_to_cpu() {
 }
 
 void Session::run(std::span<const char* const> input_names, const OrtValue* const* inputs,
-                  std::span<const char* const> output_names, OrtValue** outputs) {
+                  std::span<const char* const> output_names, OrtValue** outputs, size_t nbytes) {
   stats().runs += settings_.counted;
+  std::optional<AwakePool> pool;
+  if (nbytes > kLargeRunBytes || last_duration_ > kLongRun) pool.emplace();
+  auto start = std::chrono::steady_clock::now();
   Ort::ThrowOnError(Ort::GetApi().Run(session_, nullptr, input_names.data(), inputs, input_names.size(),
                                       output_names.data(), output_names.size(), outputs));
+  last_duration_ = std::chrono::steady_clock::now() - start;
 }
 
 void add_kernel(const OrtCustomOp* kernel) { kernels().push_back(kernel); }

@@ -1,6 +1,7 @@
 // One ONNX model, ready to run on a provider.
 #pragma once
 
+#include <chrono>
 #include <span>
 #include <string>
 #include <string_view>
@@ -27,9 +28,9 @@ class Session {
 
   Session(const Provider& provider, std::string_view model, Settings settings);
 
-  // An output that is null is allocated by ORT, on the host.
+  // An output that is null is allocated by ORT, on the host. `nbytes` is about how much data goes in and out.
   void run(std::span<const char* const> input_names, const OrtValue* const* inputs,
-           std::span<const char* const> output_names, OrtValue** outputs);
+           std::span<const char* const> output_names, OrtValue** outputs, size_t nbytes);
 
   // The ONNX nodes that the provider took, and those that it left to ORT's CPU provider.
   const Counts& provider_nodes() const { return provider_nodes_; }
@@ -44,6 +45,7 @@ class Session {
   Settings settings_;
   Ort::Session session_{nullptr};
   Counts provider_nodes_, cpu_nodes_;
+  std::chrono::nanoseconds last_duration_{0};
 };
 
 // Adds kernels to every later session on the CPU provider.

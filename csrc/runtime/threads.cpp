@@ -1,0 +1,119 @@
+#include "runtime/threads.h"
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <mutex>
+
+#include "runtime/library.h"
+#include "runtime/smallest_model.h"
+
+namespace torch_ort {
+namespace {
+
+// Ops that run one by one follow each other sooner than a sleeping thread would wake.
+constexpr auto kWaitBeforeSleep = std::chrono::microseconds(30);
+
+thread_local bool is_submitting = false;
+
+// ORT's global pool can only always spin or never. So it is told to spin, and between runs each of its
+// threads is held asleep in the callback of a trivial RunAsync, the one way to run our code on them.
+class Parking {
+ public:
+  Parking() {
+    Ort::SessionOptions options;
+    options.DisablePerSessionThreads().DisableMemPattern().DisableCpuMemArena();
+    session_ = Ort::Session(environment(), kSmallestModel.data(), kSmallestModel.size(), options);
+    auto memory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+    int64_t size = 1;
+    input_ = Ort::Value::CreateTensor(memory, &numbers_[0], 1, &size, 1);
+    output_ = Ort::Value::CreateTensor(memory, &numbers_[1], 1, &size, 1);
+  }
+
+  void wake() {
+    std::unique_lock lock(mutex_);
+    ++users_;
+    lock.unlock();
+    woken_.notify_all();
+  }
+
+  void park() {
+    std::unique_lock lock(mutex_);
+    if (--users_ > 0) return;
+    int missing = thread_count() - 1 - std::exchange(parked_, thread_count() - 1);
+    lock.unlock();
+    is_submitting = true;
+    while (missing-- > 0) {
+      Ort::Status status(Ort::GetApi().RunAsync(session_, nullptr, &kInputName, as_array(input_), 1,
+                                                &kOutputName, 1, as_array(output_), hold, this));
+      if (!status.IsOK()) hold(this, nullptr, 0, nullptr);
+    }
+    is_submitting = false;
+  }
+
+ private:
+  static constexpr const char *kInputName = "x", *kOutputName = "y";
+
+  static OrtValue** as_array(Ort::Value& value) { return reinterpret_cast<OrtValue**>(&value); }
+
+  static void hold(void* parking, OrtValue**, size_t, OrtStatus* status) {
+    Ort::Status released(status);
+    auto& self = *static_cast<Parking*>(parking);
+    auto until = std::chrono::steady_clock::now() + kWaitBeforeSleep;
+    while (self.users_ == 0 && std::chrono::steady_clock::now() < until) {
+    }
+    std::unique_lock lock(self.mutex_);
+    // A pool whose queues are full runs the task on the thread that submits it.
+    self.woken_.wait(lock, [&] { return self.users_ > 0 || is_submitting; });
+    --self.parked_;
+  }
+
+  float numbers_[2] = {};
+  Ort::Session session_{nullptr};
+  Ort::Value input_{nullptr}, output_{nullptr};
+  std::mutex mutex_;
+  std::condition_variable woken_;
+  std::atomic<int> users_{0};
+  // The threads that are held, or have a task waiting that will hold them.
+  int parked_ = 0;
+};
+
+Parking& parking() {
+  static Parking* instance = [] {
+    auto* made = new Parking;
+    // Some builds of ORT join their threads at exit.
+    std::atexit([] {
+      if (!is_bad_fork()) parking().wake();
+    });
+    return made;
+  }();
+  return *instance;
+}
+
+// After each parallel op, PyTorch's threads spin for milliseconds. This ends them, if there are any; the next
+// such op starts them again.
+void stop_openmp_threads() {
+  constexpr int kSoftPause = 1;
+  static auto pause = [] {
+    void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+    return reinterpret_cast<int (*)(int)>(dlsym(torch, "omp_pause_resource_all"));
+  }();
+  if (pause) pause(kSoftPause);
+}
+
+}  // namespace
+
+AwakePool::AwakePool() {
+  if (thread_count() == 1) return;
+  stop_openmp_threads();
+  parking().wake();
+}
+
+AwakePool::~AwakePool() {
+  if (thread_count() > 1) parking().park();
+}
+
+}  // namespace torch_ort
