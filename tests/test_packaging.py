@@ -27,7 +27,16 @@ def assert_installs(requirement, folder):
 
 @pytest.mark.packaging
 def test_a_wheel(tmp_path):
-    wheel = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path]
+    wheel = [
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        "--no-deps",
+        "--no-build-isolation",
+        "--wheel-dir",
+        tmp_path,
+    ]
     subprocess.run([*wheel, ROOT], check=True)
     assert_installs(next(tmp_path.glob("*.whl")), tmp_path)
 

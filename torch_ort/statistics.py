@@ -26,7 +26,9 @@ class Stats:
 def stats() -> Stats:
     """Runs what is queued, so that it is counted, and returns the counts."""
     flush_all("stats")
-    return Stats(**{name: Counter(x) if isinstance(x, dict) else x for name, x in _C.stats().items()})
+    counts = _C.stats()
+    counts.update({name: Counter(x) for name, x in counts.items() if isinstance(x, dict)})
+    return Stats(**counts)
 
 
 def reset_stats() -> None:

@@ -1,8 +1,5 @@
 #include "kernels/rows.h"
 
-#include <cstdlib>
-#include <string_view>
-
 #include "kernels/simd.h"
 
 #if defined(__x86_64__) && !defined(__clang__)
@@ -38,12 +35,8 @@ constexpr size_t kLanes = 16;
 
 const RowLoops& choose() {
 #ifdef TORCH_ORT_CAN_RETARGET
-  const char* setting = std::getenv("TORCH_ORT_SIMD");
-  std::string_view limit = setting ? setting : "";
-  bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  bool has_avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                    __builtin_cpu_supports("avx512vl");
-  if (has_avx2 && limit != "baseline") return has_avx512 && limit != "avx2" ? avx512::kLoops : avx2::kLoops;
+  if (simd().lanes == avx512::kLanes) return avx512::kLoops;
+  if (simd().lanes == avx2::kLanes) return avx2::kLoops;
 #endif
   return baseline::kLoops;
 }

@@ -15,6 +15,8 @@
 namespace torch_ort {
 
 struct Simd {
+  // The floats in one vector.
+  size_t lanes;
   // Runs the instructions over `count` floats of each register, a multiple of kWidestVector.
   void (*interpret)(const Instruction* code, size_t length, const Register* registers, size_t count);
   void (*from_bools)(float* to, const uint8_t* from, size_t count);

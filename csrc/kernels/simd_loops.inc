@@ -64,4 +64,4 @@ void fill(float* to, float value, size_t count) {
   for (size_t i = 0; i < count; ++i) to[i] = value;
 }
 
-constexpr Simd kLoops{interpret, from_bools, to_bools, fill};
+constexpr Simd kLoops{kLanes, interpret, from_bools, to_bools, fill};

@@ -30,7 +30,7 @@ def assert_trains_like_cpu(name, device):
         torch.testing.assert_close(
             model.state_dict(), reference.state_dict(), rtol=1e-4, atol=1e-5, check_device=False
         )
-        # An untrained MobileNetV2 is chaotic: on cpu itself, float32 and float64 part ways within three steps.
+        # An untrained MobileNetV2 is chaotic: even on cpu, float32 and float64 part ways in three steps.
         reference.load_state_dict(model.state_dict())
     with torch_ort.strict(), torch.no_grad():
         torch.testing.assert_close(

@@ -10,7 +10,7 @@ import torch
 
 from ..graph.shapes import dense_strides
 from ..graph.symbols import Code
-from ..lower import Graph, Unsupported
+from ..lower import Graph, Out, Unsupported
 from ..lower.call import Call, Description, symbols_of
 from ..lower.registry import LOWERINGS
 from .legalize import legalize
@@ -43,10 +43,11 @@ def compile_rule(description: tuple[Any, ...], words: Sequence[int]) -> Rule:
         legalize(g, g.nodes_for(values))
     except Unsupported:
         return Rule(g.symbols.compile([]), falls_back=True)
-    strides = [out and dense_strides(out.value.shape, out.order or range(out.value.rank)) for out in outs]
     code = g.symbols.compile([])
-    results = [
-        out and (out.value.dtype, code.registers(out.value.shape), code.registers(s or ()))
-        for out, s in zip(outs, strides, strict=True)
-    ]
+    results = [None if out is None else _layout(out, code) for out in outs]
     return Rule(code, False, results, list(g.writes), bool(g.checks), call.is_random)
+
+
+def _layout(out: Out, code: Code) -> tuple[torch.dtype, list[int], list[int]]:
+    strides = dense_strides(out.value.shape, out.order or range(out.value.rank))
+    return out.value.dtype, code.registers(out.value.shape), code.registers(strides)

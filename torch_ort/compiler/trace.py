@@ -60,7 +60,7 @@ class Trace:
     def _lower(self, call: Call, destinations: Sequence[View | None], storages: list[Storage]) -> None:
         operands = [storage.read(view) for storage, view in zip(storages, call.views, strict=False)]
         first = destinations[0] if destinations and call.lowering.elementwise else None
-        outs = call.lower(operands, first and first.dense_order)
+        outs = call.lower(operands, first.dense_order if first else None)
         for index, value in self.g.writes.items():
             view = call.views[index]
             storages[index].write(view, value.cast(view.dtype).expand(view.shape))

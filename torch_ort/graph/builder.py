@@ -61,9 +61,10 @@ class Builder:
     def numbers(self, numbers: Iterable[Number], dtype: torch.dtype, shape: Sequence[Int]) -> Value:
         """A tensor of numbers from the host: a constant, or an input if any is a symbol."""
         elements = tuple([known(n) for n in numbers])
-        key = (dtype, tuple(map(int, shape)), *map(identity, elements))
+        shape = tuple(map(int, shape))
+        key = (dtype, shape, *map(identity, elements))
         if key not in self._built:
-            self._built[key] = self.value(dtype, key[1])
+            self._built[key] = self.value(dtype, shape)
             self._built[key].numbers = elements
         return self._built[key]
 
