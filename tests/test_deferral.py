@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import signal
 
 import numpy as np
 import onnxruntime
@@ -11,6 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import torch_ort
+import torch_ort.compiler
 
 
 def mlp():
@@ -239,3 +241,66 @@ def test_torch_compile_trains_and_infers(where):
         torch.testing.assert_close(outputs[1].cpu(), outputs[0])
     torch.testing.assert_close(model[0].weight.grad.cpu(), twin[0].weight.grad, rtol=1e-4, atol=1e-5)
     assert torch_ort.stats().ops["aten::convolution_backward"] == 4
+
+
+def test_frozen_weights_survive_a_trip_to_another_provider(test_provider):
+    def run(table, weight):
+        rows = F.embedding(torch.arange(50).to(table.device), table)
+        return (rows @ weight + weight[0] + table[:50]).cpu()
+
+    tensors = torch.randn(100, 128), torch.randn(128, 128)
+    torch_ort.set_device(3, "CPUExecutionProvider")
+    moved = [x.to("ort:3") for x in tensors]
+    for provider in ("CPUExecutionProvider", "TestExecutionProvider", "CPUExecutionProvider"):
+        torch_ort.set_device(3, provider, {"quiet": "1"} if provider.startswith("Test") else None)
+        in_freed_memory = [torch.zeros_like(x).to("ort") for x in tensors * 4]
+        for _ in range(8):
+            torch.testing.assert_close(run(*moved), run(*tensors), rtol=1e-4, atol=1e-4)
+        del in_freed_memory
+
+
+@pytest.mark.parametrize("part", [slice(None), slice(4)])
+def test_an_op_that_sees_one_storage_as_two_dtypes(part, device):
+    def run(x):
+        x[part].copy_(x.view(torch.int32)[part])
+        return (x.view(torch.int32) + 1).cpu()
+
+    for _ in range(4):
+        x = torch.randn(8)
+        assert torch.equal(run(x.to(device)), run(x))
+
+
+@pytest.fixture
+def signal_in_flush(monkeypatch):
+    """Has a handler run while the next graph is being built."""
+    compile_program, before = torch_ort.compiler.compile_program, signal.getsignal(signal.SIGUSR1)
+
+    def signalled(*args):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGUSR1)
+        return compile_program(*args)
+
+    def arrange(handler):
+        signal.signal(signal.SIGUSR1, lambda *_: handler())
+        monkeypatch.setattr(torch_ort.compiler, "compile_program", signalled)
+
+    yield arrange
+    signal.signal(signal.SIGUSR1, before)
+
+
+def test_a_signal_handler_reads_finished_values(signal_in_flush, device):
+    x, seen = torch.ones([1] * 11, dtype=torch.int16).to(device), []  # No other test builds this rank.
+    signal_in_flush(lambda: seen.append(x.item()))
+    assert x.add_(1).mul_(3).item() == 6
+    assert seen == [6]
+
+
+def test_an_exception_from_a_signal_handler_spoils_nothing(signal_in_flush, device):
+    def time_out():
+        raise TimeoutError
+
+    x = torch.ones([1] * 12, dtype=torch.int16).to(device)
+    signal_in_flush(time_out)
+    with pytest.raises(TimeoutError):
+        x.add_(1).mul_(3).item()
+    assert x.item() == 6

@@ -105,6 +105,7 @@ const Block& Buffer::contents() {
 void Buffer::hold(Block replacement, const std::shared_ptr<Provider>& owner) {
   forget_address(*this);
   block = std::move(replacement);
+  version = next_version();  // A session may point into the old block for a constant.
   if (!block.memory().is_host()) {
     provider = owner;
   } else if (provider) {

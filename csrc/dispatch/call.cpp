@@ -94,8 +94,11 @@ void submit(Arguments& call, std::shared_ptr<Rule> rule, const Results& results)
     watch(tensor, buffer);
     record.buffers.push_back(BufferPtr::unsafe_reclaim_from_nonowning(&buffer));
   }
-  for (size_t i = 0; i < call.tensors.size(); ++i)
-    record.buffers[i]->queued_as = call.tensors[i].scalar_type();
+  for (size_t i = 0; i < call.tensors.size(); ++i) {
+    // If this op sees a storage as two dtypes, the next one to use it must wait, whichever it sees.
+    c10::ScalarType &seen = record.buffers[i]->queued_as, dtype = call.tensors[i].scalar_type();
+    seen = seen == c10::ScalarType::Undefined || seen == dtype ? dtype : c10::ScalarType::NumOptions;
+  }
   enqueue(call.device, std::move(record));
 }
 

@@ -1,6 +1,7 @@
 #include "dispatch/queue.h"
 
 #include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
 
 #include <array>
 #include <chrono>
@@ -20,7 +21,13 @@ constexpr auto kTimeBetweenSignalChecks = std::chrono::milliseconds(50);
 struct Queue {
   std::vector<Record> records;
   size_t uploaded = 0, written = 0;
+  // The records of the flush in progress. Python may run a signal handler in the middle of it, and if that
+  // flushes too, it takes over those that have not run.
+  const std::vector<Record>* running = nullptr;
 };
+
+// Ends a flush whose records another has taken over.
+struct TakenOver {};
 
 auto& queues = *new std::array<Queue, kMaxDevices>;
 auto& observer = *new Observer;
@@ -29,7 +36,7 @@ auto& observer = *new Observer;
 class Flush {
  public:
   Flush(c10::DeviceIndex device, const char* reason, bool is_eager)
-      : provider_(provider_of(device)), reason_(reason), is_eager_(is_eager) {}
+      : queue_(queues[device]), provider_(provider_of(device)), reason_(reason), is_eager_(is_eager) {}
 
   // Leaves in `records` those that have not run, if interrupted.
   void run(std::vector<Record>& records) {
@@ -40,6 +47,7 @@ class Flush {
         auto now = std::chrono::steady_clock::now();
         if (&record == records.data()) checked = now;
         if (now - checked > kTimeBetweenSignalChecks) checked = now, compiler().check_signals();
+        check_in_charge();
       }
       run_alone(record);
       record = {};  // Frees the temporaries that it was the last to read.
@@ -50,9 +58,14 @@ class Flush {
   std::exception_ptr error;
 
  private:
+  void check_in_charge() const {
+    if (!queue_.running) throw TakenOver{};
+  }
+
   bool run_together(std::span<const Record> records) {
     Batch batch(records, /*keep_all=*/false);
     Choice choice = program_for_sequence(batch, provider_);
+    check_in_charge();
     if (!choice.program || choice.program->inherited_failure(batch)) return false;
     try {
       run(batch, choice);
@@ -67,6 +80,7 @@ class Flush {
     try {
       Batch batch({&record, 1}, /*keep_all=*/true);
       Choice choice = program_for_op(batch, provider_);
+      check_in_charge();
       if (!(failure = choice.program->inherited_failure(batch))) return run(batch, choice);
     } catch (const c10::Error&) {
       failure = raise(std::current_exception());
@@ -90,6 +104,7 @@ class Flush {
 
   void run(const Batch& batch, const Choice& choice) {
     if (observer) observer(id_, reason_, batch, choice);
+    check_in_charge();
     RECORD_FUNCTION("ort::run", c10::ArrayRef<const c10::IValue>());
     if (guard.isActive()) {
       for (const Record& record : batch.records) {
@@ -101,14 +116,28 @@ class Flush {
   }
 
   static inline int64_t count_ = 0;
+  const Queue& queue_;
   std::shared_ptr<Provider> provider_;
   const char* reason_;
   bool is_eager_;
   int64_t id_ = ++count_;
 };
 
+// Puts the records of the flush in progress that have not run, if any, back at the head of the queue.
+void put_back(Queue& queue) {
+  if (!queue.running) return;
+  const std::vector<Record>& records = *std::exchange(queue.running, nullptr);
+  auto rest = std::ranges::find_if(records, [](const Record& record) { return record.rule != nullptr; });
+  for (const Record& record : std::span(rest, records.end())) {
+    // No tensor has this dtype, so the next op on any of these buffers flushes first.
+    for (const BufferPtr& buffer : record.buffers) buffer->queued_as = c10::ScalarType::NumOptions;
+  }
+  queue.records.insert(queue.records.begin(), rest, records.end());
+}
+
 void run_queue(c10::DeviceIndex device, const char* reason, bool is_eager) {
   Queue& queue = queues[device];
+  put_back(queue);
   queue.uploaded = queue.written = 0;
   if (queue.records.empty()) return;
   Flush flush(device, reason, is_eager);
@@ -118,17 +147,17 @@ void run_queue(c10::DeviceIndex device, const char* reason, bool is_eager) {
     for (const BufferPtr& buffer : record.buffers) buffer->queued_as = c10::ScalarType::Undefined;
   }
   if (!is_eager) drop_dead(records);
+  queue.running = &records;
+  auto finished = c10::make_scope_exit([&] { queue.running = nullptr; });
   try {
     flush.run(records);
   } catch (const Interrupted& interrupted) {
-    std::erase_if(records, [](const Record& record) { return !record.rule; });
-    for (const Record& record : records) {
-      // No tensor has this dtype, so the next op on any of these buffers flushes first.
-      for (const BufferPtr& buffer : record.buffers) buffer->queued_as = c10::ScalarType::NumOptions;
-    }
-    queue.records.insert(queue.records.begin(), records.begin(), records.end());
+    put_back(queue);
     std::rethrow_exception(flush.error ? flush.error : interrupted.cause);
+  } catch (const TakenOver&) {
+    run_queue(device, reason, /*is_eager=*/false);  // The other flush may itself have been interrupted.
   }
+  queue.running = nullptr;
   records.clear();
   if (queue.records.empty()) records.swap(queue.records);  // Keeps the capacity.
   drop_stale_constants();

@@ -114,7 +114,8 @@ auto in_flush(const Function& function) {
   try {
     return function();
   } catch (const py::error_already_set& error) {
-    if (error.matches(PyExc_Exception)) throw;
+    // A signal handler may raise any type, such as TimeoutError. Only a failure happens a second time.
+    if (error.matches(PyExc_Exception)) function();
     throw Interrupted{std::current_exception()};
   }
 }
