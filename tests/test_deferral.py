@@ -199,10 +199,10 @@ def test_a_bad_label_raises_before_the_optimizer_spoils_the_weights():
 def test_the_queue_is_bounded():
     x = torch.zeros(2, device="ort")
     with torch_ort.capture() as graphs:
-        for _ in range(9000):
+        for _ in range(17000):
             x += 1
-        assert graphs[0].reason == "queue full"
-    assert x.tolist() == [9000] * 2
+        assert {(graph.reason, len(graph.ops)) for graph in graphs} == {("queue full", 1)}
+    assert x.tolist() == [17000] * 2
 
 
 def test_explain_says_what_flushed_and_what_was_fused():

@@ -16,6 +16,8 @@ namespace {
 constexpr size_t kMostOps = 8192, kMostUploadedBytes = 64 << 20;
 // One graph cannot be interrupted, so the work in it is bounded too.
 constexpr size_t kMostWrittenBytes = size_t{2} << 30;
+// Building a graph takes about a millisecond an op, which a full queue of smaller ops than this never repays.
+constexpr size_t kLeastBytesPerOpToFuse = 16 << 10;
 constexpr auto kTimeBetweenSignalChecks = std::chrono::milliseconds(50);
 
 struct Queue {
@@ -39,8 +41,8 @@ class Flush {
       : queue_(queues[device]), provider_(provider_of(device)), reason_(reason), is_eager_(is_eager) {}
 
   // Leaves in `records` those that have not run, if interrupted.
-  void run(std::vector<Record>& records) {
-    if (records.size() > 1 && run_together(records)) return;
+  void run(std::vector<Record>& records, bool may_fuse) {
+    if (may_fuse && records.size() > 1 && run_together(records)) return;
     std::chrono::steady_clock::time_point checked;
     for (Record& record : records) {
       if (records.size() > 1) {
@@ -138,6 +140,7 @@ void put_back(Queue& queue) {
 void run_queue(c10::DeviceIndex device, const char* reason, bool is_eager) {
   Queue& queue = queues[device];
   put_back(queue);
+  bool may_fuse = queue.records.size() < kMostOps || queue.written > kMostOps * kLeastBytesPerOpToFuse;
   queue.uploaded = queue.written = 0;
   if (queue.records.empty()) return;
   Flush flush(device, reason, is_eager);
@@ -150,7 +153,7 @@ void run_queue(c10::DeviceIndex device, const char* reason, bool is_eager) {
   queue.running = &records;
   auto finished = c10::make_scope_exit([&] { queue.running = nullptr; });
   try {
-    flush.run(records);
+    flush.run(records, may_fuse);
   } catch (const Interrupted& interrupted) {
     put_back(queue);
     std::rethrow_exception(flush.error ? flush.error : interrupted.cause);
