@@ -21,12 +21,12 @@ run: $(VENV)/.built
 # OpenVINO's plugin offers only Intel CPUs. On others, its tests use a build of ONNX Runtime that has it built in.
 ifeq ($(shell grep -c GenuineIntel /proc/cpuinfo),0)
 OPENVINO_BUILD := $(VENV)/openvino
-OPENVINO := TORCH_ORT_LIBRARY=$(CURDIR)/$(OPENVINO_BUILD)/onnxruntime/capi/libonnxruntime.so.1.24.1
+export OPENVINO_RUNTIME := $(CURDIR)/$(OPENVINO_BUILD)/onnxruntime/capi/libonnxruntime.so.1.24.1
 endif
 
 test: $(VENV)/.dev $(VENV)/.built $(OPENVINO_BUILD)
 	$(PY) -m pytest -m 'not openvino and not webgpu and not packaging' $(ARGS)
-	$(if $(ARGS),,$(OPENVINO) $(PY) -m pytest -m openvino)
+	$(if $(ARGS),,TORCH_ORT_LIBRARY=$(OPENVINO_RUNTIME) $(PY) -m pytest -m openvino)
 
 # Needs micromamba, and the Vulkan loader (Debian's libvulkan1).
 webgpu: $(VENV)/.dev $(VENV)/.built $(VENV)/lavapipe
@@ -50,7 +50,7 @@ sanitize: $(VENV)/.dev
 soak: $(VENV)/.dev $(VENV)/.built
 	SOAK_PERCENT=100 $(PY) -m pytest --capture=no tests/integration/test_soak.py $(ARGS)
 
-bench: $(VENV)/.dev $(VENV)/.built
+bench: $(VENV)/.dev $(VENV)/.built $(OPENVINO_BUILD)
 	$(PY) -m benchmarks $(ARGS)
 
 conformance: $(VENV)/.dev $(VENV)/.built

@@ -1,5 +1,6 @@
 """The columns of the table. To add one, decorate a function that turns a job into its step."""
 
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -78,10 +79,14 @@ def ort_immediate(job: Job) -> Step:
 def ort_openvino(job: Job) -> Step:
     import onnxruntime_ep_openvino
 
+    # The plugin offers only Intel CPUs. On others, `make bench` names a runtime that has OpenVINO built in.
+    if runtime := os.environ.get("OPENVINO_RUNTIME"):
+        os.environ["TORCH_ORT_LIBRARY"] = runtime
     import torch_ort
 
     provider = "OpenVINOExecutionProvider"
-    torch_ort.register_provider_library(provider, onnxruntime_ep_openvino.get_library_path())
+    if not runtime:
+        torch_ort.register_provider_library(provider, onnxruntime_ep_openvino.get_library_path())
     torch_ort.set_device(0, provider)
     return ort(job)
 
