@@ -105,8 +105,9 @@ Choice with_constants(Variant& variant, const Batch& batch, const std::shared_pt
   }
   std::vector<int> slots = steady_weights(variant, batch);
   if (slots.empty()) return {variant.program};
+  auto program = build(batch, provider, slots);  // First, as a signal handler may flush meanwhile.
   variant.frozen = std::make_shared<Frozen>();
-  variant.frozen->program = build(batch, provider, slots);
+  variant.frozen->program = std::move(program);
   for (int slot : slots) {
     Buffer* buffer = batch.slots[slot];
     variant.frozen->constants.push_back(
