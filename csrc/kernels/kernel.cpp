@@ -5,8 +5,8 @@
 namespace torch_ort {
 namespace {
 
-// Waking a sleeping thread costs about this many passes over a float.
-constexpr int64_t kWorthAThread = 100'000;
+// Handing work to another thread costs about this many passes over a float.
+constexpr int64_t kWorthAThread = 16'000;
 // A thread that wakes late then leaves its later parts to the others.
 constexpr int64_t kPartsPerThread = 8;
 
