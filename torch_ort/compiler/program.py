@@ -17,6 +17,7 @@ from .depthwise import replace_depthwise
 from .fuse import fuse
 from .legalize import legalize
 from .policy import is_trusted
+from .products import pack_the_smaller
 from .stages import Stage, split_by_provider, split_updates
 from .trace import Recording, Trace
 
@@ -73,6 +74,7 @@ def compile_program(
     in_place: set[Value] = set()
     if provider.is_cpu:
         nodes = replace_depthwise(nodes, constants)
+        nodes = pack_the_smaller(g, nodes, constants)
         stages, in_place = split_updates(fuse(g, nodes, set(outputs), epilogues(nodes, constants)), trace)
         if constants:
             stages = [part for stage in stages for part in split_by_filters(stage, constants)]
