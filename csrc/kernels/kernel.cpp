@@ -1,6 +1,7 @@
 #include "kernels/kernel.h"
 
 #include <atomic>
+#include <vector>
 
 namespace torch_ort {
 namespace {
@@ -25,16 +26,28 @@ Operand Context::input(size_t index) const {
 
 void Context::parallel_for(int64_t count, int64_t cost,
                            const std::function<void(int64_t, int64_t)>& work) const {
-  int64_t threads = std::min<int64_t>(thread_count(), count * cost / kWorthAThread);
+  int64_t threads = std::min<int64_t>({thread_count(), count, count * cost / kWorthAThread});
   if (threads <= 1) return work(0, count);
+  // Each thread starts on a share of its own, which is likely to be in its cache from the last kernel or
+  // step.
+  struct alignas(64) Share {
+    std::atomic<int64_t> taken{0};
+  };
   struct Parts {
     const std::function<void(int64_t, int64_t)>& work;
-    int64_t count, parts;
-    std::atomic<int64_t> next{0};
-  } shared{work, count, std::min(count, threads * kPartsPerThread)};
-  auto take_parts = [](void* data, size_t) {
-    auto& [work, count, parts, next] = *static_cast<Parts*>(data);
-    for (int64_t part; (part = next++) < parts;) work(count * part / parts, count * (part + 1) / parts);
+    int64_t count, per_share;
+    std::vector<Share> shares;
+  } shared{work, count, std::min(count / threads, kPartsPerThread), std::vector<Share>(threads)};
+  auto take_parts = [](void* data, size_t thread) {
+    auto& [work, count, per_share, shares] = *static_cast<Parts*>(data);
+    int64_t parts = per_share * shares.size();
+    for (size_t turn = 0; turn < shares.size(); ++turn) {
+      size_t share = (thread + turn) % shares.size();
+      for (int64_t next; (next = shares[share].taken++) < per_share;) {
+        int64_t part = share * per_share + next;
+        work(count * part / parts, count * (part + 1) / parts);
+      }
+    }
   };
   Ort::KernelContext(context_).ParallelFor(take_parts, threads, 0, &shared);
 }
