@@ -11,7 +11,7 @@ _LEAST_COLUMNS_PER_ROW = 4
 
 
 def pack_the_smaller(g: Builder, nodes: Sequence[Node], constants: Collection[Value]) -> list[Node]:
-    """Computes `x @ w.T` as `(w @ x.T).T` for a small batch, as Gemm repacks its second operand at each run."""
+    """Gives `x @ w.T` as `(w @ x.T).T` for a small batch: Gemm repacks its second operand at each run."""
     return [new for node in nodes for new in (_swapped(g, node) if _is_wide(node, constants) else [node])]
 
 
