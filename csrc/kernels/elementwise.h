@@ -7,11 +7,12 @@
 namespace torch_ort {
 
 // ONNX ops on float32, with truth values as 0 and 1. "Cast" is from bool, "ToBool" to it.
-#define TORCH_ORT_OPCODES(X)                                                                            \
-  X(Add)                                                                                                \
-  X(Sub) X(Mul) X(Div) X(Neg) X(Abs) X(Sqrt) X(Reciprocal) X(Max) X(Min) X(Relu) X(Clip) X(Exp) X(Log)  \
-      X(Tanh) X(Erf) X(Where) X(Less) X(LessOrEqual) X(Greater) X(GreaterOrEqual) X(Equal) X(And) X(Or) \
-          X(Xor) X(Not) X(IsNaN) X(Identity) X(Cast) X(ToBool)
+// clang-format off
+#define TORCH_ORT_OPCODES(X)                                                                             \
+  X(Add) X(Sub) X(Mul) X(Div) X(Neg) X(Abs) X(Sqrt) X(Reciprocal) X(Max) X(Min) X(Relu) X(Clip) X(Exp)   \
+  X(Log) X(Tanh) X(Erf) X(Where) X(Less) X(LessOrEqual) X(Greater) X(GreaterOrEqual) X(Equal) X(And)     \
+  X(Or) X(Xor) X(Not) X(IsNaN) X(Identity) X(Cast) X(ToBool)
+// clang-format on
 
 enum class Opcode : int64_t {
 #define X(name) name,
