@@ -19,14 +19,13 @@ run: $(VENV)/.built
 	$(PY) examples/mnist.py $(ARGS)
 
 # OpenVINO's plugin offers only Intel CPUs. On others, its tests use a build of ONNX Runtime that has it built in.
-ifeq ($(shell grep -c GenuineIntel /proc/cpuinfo),0)
 OPENVINO_BUILD := $(VENV)/openvino
 export OPENVINO_RUNTIME := $(CURDIR)/$(OPENVINO_BUILD)/onnxruntime/capi/libonnxruntime.so.1.24.1
-endif
+OPENVINO_SETTING := $(if $(shell grep -m1 GenuineIntel /proc/cpuinfo),,TORCH_ORT_LIBRARY=$(OPENVINO_RUNTIME))
 
 test: $(VENV)/.dev $(VENV)/.built $(OPENVINO_BUILD)
 	$(PY) -m pytest -m 'not openvino and not webgpu and not packaging' $(ARGS)
-	$(if $(ARGS),,TORCH_ORT_LIBRARY=$(OPENVINO_RUNTIME) $(PY) -m pytest -m openvino)
+	$(if $(ARGS),,$(OPENVINO_SETTING) $(PY) -m pytest -m openvino)
 
 # Needs micromamba, and the Vulkan loader (Debian's libvulkan1).
 webgpu: $(VENV)/.dev $(VENV)/.built $(VENV)/lavapipe

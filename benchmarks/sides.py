@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -80,7 +81,8 @@ def ort_openvino(job: Job) -> Step:
     import onnxruntime_ep_openvino
 
     # The plugin offers only Intel CPUs. On others, `make bench` names a runtime that has OpenVINO built in.
-    if runtime := os.environ.get("OPENVINO_RUNTIME"):
+    is_intel = "GenuineIntel" in Path("/proc/cpuinfo").read_text()
+    if runtime := None if is_intel else os.environ.get("OPENVINO_RUNTIME"):
         os.environ["TORCH_ORT_LIBRARY"] = runtime
     import torch_ort
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import shutil
 
 import numpy as np
@@ -147,6 +148,23 @@ def test_a_provider_that_narrows_is_kept_from_wide_types(openvino):
         assert [x.item() for x in (whole, fine, wrapped, mixed)] == [2**40 + 1, 1 + 2.0**-40, 44, 2]
     counts = torch_ort.stats()
     assert counts.cpu_nodes["Add"] >= 3 and counts.provider_nodes["Mul"] and not counts.fallbacks
+
+
+@pytest.mark.openvino
+@pytest.mark.skipif("OPENVINO_RUNTIME" not in os.environ, reason="`make test` installs that build")
+@pytest.mark.parametrize("first", ["torch_ort", "onnxruntime"])
+def test_a_built_in_provider_beside_another_build_of_the_runtime(first):
+    code = f"""
+        import {first}, onnxruntime, torch, torch_ort
+        try:
+            torch_ort.set_device(0, "OpenVINOExecutionProvider")
+        except RuntimeError as error:
+            print(error)
+        print((torch.ones(2, device="ort") + 1).tolist())
+    """
+    output = run_python(code, env={"TORCH_ORT_LIBRARY": os.environ["OPENVINO_RUNTIME"]}).stdout
+    assert ("Import torch_ort before onnxruntime" in output) == (first == "onnxruntime")
+    assert "[2.0, 2.0]" in output
 
 
 def test_dlpack_shares_host_memory_both_ways():

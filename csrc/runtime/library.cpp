@@ -5,8 +5,10 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <filesystem>
 #include <string_view>
 
 #include "runtime/memory.h"
@@ -14,8 +16,17 @@
 namespace torch_ort {
 namespace {
 
+// A built-in provider with a library of its own calls the runtime through this function of a small bridge
+// library. It finds the first in the process, which must not be that of another build of ORT.
+constexpr const char* kBridgeFunction = "Provider_GetHost";
+
 std::string library_path;
+void* bridge = nullptr;
 std::atomic<bool> forked{false};
+
+std::filesystem::path provider_library(const std::string& name) {
+  return std::filesystem::path(library_path).replace_filename("libonnxruntime_providers_" + name + ".so");
+}
 
 const OrtApiBase& api_base() {
   static const OrtApiBase* base = [] {
@@ -36,7 +47,20 @@ const OrtApiBase& api_base() {
 
 }  // namespace
 
-void set_library_path(std::string path) { library_path = std::move(path); }
+void set_library_path(std::string path) {
+  library_path = std::move(path);
+  bridge = dlopen(provider_library("shared").c_str(), RTLD_NOW | RTLD_GLOBAL);
+}
+
+void check_can_load(const std::string& provider) {
+  if (!bridge || dlsym(bridge, kBridgeFunction) == dlsym(RTLD_DEFAULT, kBridgeFunction)) return;
+  std::string name = provider.substr(0, provider.rfind("ExecutionProvider"));
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  TORCH_CHECK(!std::filesystem::exists(provider_library(name)), "Cannot create ", provider, " from ",
+              library_path,
+              ": another build of ONNX Runtime was loaded first, and would be given its calls. ",
+              "Import torch_ort before onnxruntime.");
+}
 
 std::string runtime_version() { return api_base().GetVersionString(); }
 

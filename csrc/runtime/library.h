@@ -12,6 +12,9 @@ namespace torch_ort {
 // Names the library to load on first need.
 void set_library_path(std::string path);
 
+// Throws if loading this built-in provider would crash.
+void check_can_load(const std::string& provider);
+
 // Loads the library without starting it, and returns its version.
 std::string runtime_version();
 

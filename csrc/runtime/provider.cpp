@@ -11,6 +11,10 @@
 namespace torch_ort {
 namespace {
 
+// Unless told so, OpenVINO's plugin computes float32 in 16 bits on hardware that can.
+constexpr const char* kOpenVinoInFloat32 =
+    R"({"CPU": {"INFERENCE_PRECISION_HINT": "f32"}, "GPU": {"INFERENCE_PRECISION_HINT": "f32"}})";
+
 auto& pool() {
   static auto* instances = new std::map<std::pair<std::string, Options>, std::shared_ptr<Provider>>;
   return *instances;
@@ -42,6 +46,7 @@ Provider::Provider(std::string name, Options options, const Plugin* plugin)
     : name_(std::move(name)), options_(std::move(options)) {
   environment();
   if (is_cpu()) return;
+  if (!plugin) check_can_load(name_);
   try {
     if (plugin) device_ = choose_device(*plugin, options_);
     first_session_ = std::make_unique<Session>(*this, kSmallestModel, Session::Settings{.counted = false});
@@ -63,6 +68,8 @@ Provider::~Provider() {
 void Provider::append_to(Ort::SessionOptions& session) const {
   std::unordered_map<std::string, std::string> options(options_.begin(), options_.end());
   if (device_) {
+    if (std::string_view(device_->EpName()).starts_with("OpenVINO"))
+      options.try_emplace("load_config", kOpenVinoInFloat32);
     session.AppendExecutionProvider_V2(environment(), {*device_}, options);
   } else if (name_ == "CUDAExecutionProvider") {
     Ort::CUDAProviderOptions cuda;
