@@ -83,8 +83,30 @@ def test_a_write_to_a_frozen_weight_is_seen(write, device):
     torch.testing.assert_close(model(x.to(device)).cpu(), twin(x))
 
 
-def as_array(tensor):
+def runs_until_frozen(model):
+    for count in range(1, 200):
+        with torch_ort.capture() as graphs:
+            model(torch.randn(4, 96).to("ort")).cpu()
+        if graphs[0].frozen:
+            return count
+    raise AssertionError("the weights never became constants")
 
+
+def test_only_weights_that_keep_being_written_wait_long_to_freeze():
+    torch_ort.clear_training_ep_instances()
+    torch_ort.set_device(0, "CPUExecutionProvider")
+    models = [mlp().requires_grad_(False).to("ort") for _ in range(5)]
+    assert max(map(runs_until_frozen, models)) < 10
+    model = models[-1]
+    model[0].weight.add_(1)
+    assert runs_until_frozen(model) > 16
+    for _ in range(100):  # As an evaluation between two epochs does.
+        model(torch.randn(4, 96).to("ort")).cpu()
+    model[0].weight.add_(1)
+    assert runs_until_frozen(model) <= 3
+
+
+def as_array(tensor):
     return np.ctypeslib.as_array((ctypes.c_float * tensor.numel()).from_address(tensor.data_ptr()))
 
 

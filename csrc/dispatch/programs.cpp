@@ -10,6 +10,8 @@ constexpr size_t kCostOfSession = 8, kBudget = 48 * 1024;
 constexpr size_t kMostVariantsOfOp = 64, kMostVariantsOfSequence = 12;
 // Below this size, packing the weights saves less than a second session costs.
 constexpr size_t kLeastFrozenBytes = 16 << 10;
+// In runs: how long weights must first stay the same, and after how long their program has paid for itself.
+constexpr int64_t kLeastPatience = 2, kRunsToRepay = 100;
 
 // A program with some weights built in.
 struct Frozen {
@@ -21,6 +23,22 @@ struct Frozen {
   // Declared first to outlive the sessions, which may point into them.
   std::vector<Constant> constants;
   std::shared_ptr<Program> program;
+  int64_t runs = 0;
+  bool was_written = false;
+
+  void drop() {
+    was_written |= std::ranges::any_of(constants, [](const Constant& c) {
+      return c.buffer->alive && (c.buffer->shared || c.buffer->version != c.version);
+    });
+    program = nullptr;
+    constants.clear();
+  }
+
+  // Weights that were written, as they are between accumulated gradients, are likely to be so again. Those
+  // that were replaced more likely belong to another model of the same form.
+  int64_t next_patience(int64_t patience) const {
+    return runs >= kRunsToRepay ? kLeastPatience : was_written ? patience * 8 : patience + 1;
+  }
 
   bool is_stale() const {
     return std::ranges::any_of(constants, [](const Constant& c) {
@@ -33,7 +51,7 @@ struct Variant {
   std::shared_ptr<Program> program;
   // For each weight: the version last seen, and for how many runs since it has stayed the same.
   std::vector<std::pair<uint64_t, int64_t>> history;
-  int64_t patience = 2;
+  int64_t patience = kLeastPatience;
   std::shared_ptr<Frozen> frozen;
 };
 
@@ -93,15 +111,17 @@ std::vector<int> steady_weights(Variant& variant, const Batch& batch) {
 
 Choice with_constants(Variant& variant, const Batch& batch, const std::shared_ptr<Provider>& provider) {
   if (variant.frozen) {
-    const Frozen& frozen = *variant.frozen;
+    Frozen& frozen = *variant.frozen;
     auto is_current = [&](const Frozen::Constant& c) { return batch.slots[c.slot]->version == c.version; };
     if (frozen.program && std::ranges::all_of(frozen.constants, is_current)) {
-      return frozen.program->accepts(batch) ? Choice{frozen.program, false, true} : Choice{variant.program};
+      if (!frozen.program->accepts(batch)) return {variant.program};
+      ++frozen.runs;
+      return {frozen.program, false, true};
     }
-    // The weights changed after all, as they do between accumulated gradients: wait longer next time.
+    frozen.drop();
+    variant.patience = frozen.next_patience(variant.patience);
     variant.frozen = nullptr;
     variant.history.clear();
-    variant.patience *= 8;
   }
   std::vector<int> slots = steady_weights(variant, batch);
   if (slots.empty()) return {variant.program};
@@ -154,7 +174,7 @@ void drop_stale_constants() {
   std::erase_if(all_frozen, [](const std::weak_ptr<Frozen>& watched) {
     auto frozen = watched.lock();
     if (frozen && !frozen->is_stale()) return false;
-    if (frozen) frozen->program = nullptr, frozen->constants.clear();
+    if (frozen) frozen->drop();
     return true;
   });
 }
