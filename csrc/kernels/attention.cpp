@@ -1,9 +1,8 @@
-// Attention over long sequences, and its gradient. A block of queries at a time keeps the scores in the
-// cache, needs little memory, and skips what a causal mask hides.
+// Attention and its gradient. A block of queries at a time keeps the scores in the cache, needs little
+// memory, and skips what a causal mask hides. Heads are read where they lie, with no transposes.
 #include <array>
 #include <vector>
 
-#include "kernels/gemm.h"
 #include "kernels/rows.h"
 #include "kernels/tasks.h"
 
@@ -12,162 +11,200 @@ namespace {
 
 constexpr int64_t kBlockRows = 96;
 
-// Some neighbouring queries of one head, and the keys and values that any of them sees.
-struct Block {
-  int64_t head;  // Counted through the whole batch.
-  int64_t first;
-  Matrix queries, keys, values;
-};
+enum Dim { kBatch, kHead, kPosition, kWidth };
 
-// The first five inputs of both kernels: query, key and value as [batch, heads, length, width], a mask that
-// broadcasts against the scores or is empty, and the scale.
-class Heads {
- public:
-  Heads(const Context& context, bool is_causal)
-      : query_(context.input(0)),
-        key_(context.input(1)),
-        value_(context.input(2)),
-        mask_(context.input(3)),
-        scale_(*context.input(4).as()),
-        is_causal_(is_causal) {}
-
-  Dims shape() const { return query_.shape; }
-  int64_t count() const { return shape()[0] * shape()[1]; }
-  int64_t length() const { return shape()[2]; }
-  int64_t width() const { return shape()[3]; }
-  int64_t key_length() const { return key_.shape[2]; }
-  int64_t blocks_per_head() const { return (length() + kBlockRows - 1) / kBlockRows; }
-  int64_t block_cost() const { return kBlockRows * key_length() * (8 + width() / 4); }
-  float scale() const { return scale_; }
-
-  Block block(int64_t head, int64_t index) const {
-    int64_t first = index * kBlockRows, rows = std::min(kBlockRows, length() - first);
-    auto shared = [&](const Operand& x) {
-      int64_t own = head / (shape()[1] / x.shape[1]);
-      return Matrix{x.as() + own * key_length() * width(), seen_by(first + rows - 1), width()};
-    };
-    Matrix queries{query_.as() + (head * length() + first) * width(), rows, width()};
-    return {head, first, queries, shared(key_), shared(value_)};
+// A tensor of [batch, heads, length, width], whose first three dims lie in memory in any order.
+template <class T>
+struct Heads {
+  Heads(T* data, Dims stored, Dims order) : data(data) {
+    for (int64_t i = 3, stride = 1; i >= 0; stride *= stored[i--])
+      sizes[order[i]] = stored[i], strides[order[i]] = stride;
   }
 
+  T* row(int64_t item, int64_t head, int64_t position) const {
+    return data + item * strides[kBatch] + head * strides[kHead] + position * strides[kPosition];
+  }
+
+  Submatrix rows(int64_t item, int64_t head, int64_t first, int64_t count) const {
+    return {row(item, head, first), count, sizes[kWidth], strides[kPosition]};
+  }
+
+  T* data;
+  std::array<int64_t, 4> sizes, strides;
+};
+
+struct Attributes {
+  explicit Attributes(Ort::ConstKernelInfo info)
+      : is_causal(info.GetAttribute<int64_t>("causal")), orders(info.GetAttributes<int64_t>("orders")) {}
+
+  Heads<const float> input(const Context& context, size_t index) const {
+    Operand x = context.input(index);
+    return {x.as(), x.shape, Dims(orders).subspan(4 * index, 4)};
+  }
+
+  bool is_causal;
+  // The order of dims in memory, for each input that has heads.
+  std::vector<int64_t> orders;
+};
+
+// Some neighbouring queries of one head, and the keys and values that any of them sees.
+struct Block {
+  int64_t item, head, first;
+  Submatrix queries, keys, values;
+};
+
+// Both kernels' inputs begin with query, key and value. They end with a mask, which broadcasts against the
+// scores or is empty, and the scale.
+class Problem {
+ public:
+  Problem(const Context& context, const Attributes& attributes)
+      : query_(attributes.input(context, 0)),
+        key_(attributes.input(context, 1)),
+        value_(attributes.input(context, 2)),
+        mask_(context.input(context.input_count() - 2)),
+        scale_(*context.input(context.input_count() - 1).as()),
+        is_causal_(attributes.is_causal) {}
+
+  Dims shape() const { return query_.sizes; }
+  int64_t head_count() const { return shape()[kBatch] * shape()[kHead]; }
+  int64_t length() const { return shape()[kPosition]; }
+  int64_t key_length() const { return key_.sizes[kPosition]; }
+  int64_t blocks_per_head() const { return (length() + kBlockRows - 1) / kBlockRows; }
+  int64_t block_scores() const { return std::min(kBlockRows, length()) * key_length(); }
+  int64_t block_cost() const { return block_scores() * (8 + shape()[kWidth] / 4); }
+  float scale() const { return scale_; }
+
+  // Stored as [batch, length, heads, width].
+  Heads<float> output(const Context& context, size_t index, int64_t length) const {
+    const int64_t stored[] = {shape()[kBatch], length, shape()[kHead], shape()[kWidth]};
+    constexpr int64_t kOrder[] = {kBatch, kPosition, kHead, kWidth};
+    return {context.output(index, stored), stored, kOrder};
+  }
+
+  Block block(int64_t number) const {
+    int64_t matrix = number / blocks_per_head(), first = number % blocks_per_head() * kBlockRows;
+    int64_t item = matrix / shape()[kHead], head = matrix % shape()[kHead];
+    int64_t rows = std::min(kBlockRows, length() - first);
+    auto shared = [&](const Heads<const float>& x) {
+      return x.rows(item, head / (shape()[kHead] / x.sizes[kHead]), 0, seen_by(first + rows - 1));
+    };
+    return {item, head, first, query_.rows(item, head, first, rows), shared(key_), shared(value_)};
+  }
+
+  // The place of a block's first query in the logsumexp.
+  int64_t start(const Block& block) const {
+    return (block.item * shape()[kHead] + block.head) * length() + block.first;
+  }
+
+  // Fills `scores`, and calls `finish(row, offset, seen)` on each row. Past `seen`, a row is zero.
+  template <class Finish>
+  Submatrix score(const Block& block, float* scores, const Finish& finish) const {
+    const RowLoops& loops = row_loops();
+    const int64_t columns = block.keys.rows;
+    loops.multiply(block.queries, block.keys.transposed(), scores, columns, false);
+    const float* mask = first_mask_row(block);
+    for (int64_t row = 0; row < block.queries.rows; ++row) {
+      int64_t seen = seen_by(block.first + row), offset = row * columns;
+      loops.scale_and_add(scores + offset, scale_, mask, seen);
+      std::fill(scores + offset + seen, scores + offset + columns, 0);
+      finish(row, offset, seen);
+      if (mask && mask_.shape[kPosition] > 1) mask += key_length();
+    }
+    return {scores, block.queries.rows, columns, columns};
+  }
+
+ private:
   // How many keys, from the first, the query at `position` sees.
   int64_t seen_by(int64_t position) const {
     return is_causal_ ? std::min(position + 1, key_length()) : key_length();
   }
 
-  // Fills `scores`, and calls `finish(row, offset, seen)` on each row. Past `seen`, a row is zero.
-  template <class Finish>
-  void score(const Block& block, float* scores, const Finish& finish) const {
-    multiply_by_transpose(block.queries, block.keys, scores);
-    for (int64_t row = 0, columns = block.keys.rows; row < block.queries.rows; ++row) {
-      int64_t position = block.first + row, seen = seen_by(position), offset = row * columns;
-      row_loops().scale_and_add(scores + offset, scale_, mask_row(block.head, position), seen);
-      std::fill(scores + offset + seen, scores + offset + columns, 0);
-      finish(block.head * length() + position, offset, seen);
-    }
-  }
-
- private:
-  const float* mask_row(int64_t head, int64_t position) const {
+  const float* first_mask_row(const Block& block) const {
     if (mask_.shape.size() != 4) return nullptr;
-    std::array index{head / shape()[1], head % shape()[1], position};
+    std::array index{block.item, block.head, block.first};
     int64_t row = 0;
     for (size_t dim = 0; dim < 3; ++dim) row = row * mask_.shape[dim] + index[dim] % mask_.shape[dim];
     return mask_.as() + row * key_length();
   }
 
-  Operand query_, key_, value_, mask_;
+  Heads<const float> query_, key_, value_;
+  Operand mask_;
   float scale_;
   bool is_causal_;
 };
 
-// The inputs of Heads -> the result, and each query's logsumexp.
-class Attention {
- public:
-  explicit Attention(Ort::ConstKernelInfo info) : is_causal_(info.GetAttribute<int64_t>("causal")) {}
+void write_product(Submatrix a, Submatrix b, const Heads<float>& to, const Block& block, int64_t first,
+                   bool add) {
+  row_loops().multiply(a, b, to.row(block.item, block.head, first), to.strides[kPosition], add);
+}
+
+// The inputs of a Problem -> the result, and each query's logsumexp.
+struct Attention : Attributes {
+  using Attributes::Attributes;
 
   void compute(const Context& context) const {
-    Heads heads(context, is_causal_);
-    float *y = context.output(0, heads.shape()), *logsumexp = context.output(1, heads.shape().first(3));
-    int64_t blocks = heads.blocks_per_head();
-    run_tasks(context, heads.count() * blocks, heads.block_cost(), [&](int64_t begin, int64_t end) {
-      std::vector<float> weights(std::min(kBlockRows, heads.length()) * heads.key_length());
-      for (int64_t task = begin; task < end; ++task) {
-        Block block = heads.block(task / blocks, task % blocks);
-        heads.score(block, weights.data(), [&](int64_t row, int64_t offset, int64_t seen) {
-          logsumexp[row] = row_loops().safe_softmax(&weights[offset], &weights[offset], seen);
+    const Problem problem(context, *this);
+    const Heads y = problem.output(context, 0, problem.length());
+    float* logsumexp = context.output(1, problem.shape().first(3));
+    const RowLoops& loops = row_loops();
+    const int64_t blocks = problem.head_count() * problem.blocks_per_head();
+    run_tasks(context, blocks, problem.block_cost(), [&](int64_t begin, int64_t end) {
+      std::vector<float> scores(problem.block_scores());
+      for (int64_t number = begin; number < end; ++number) {
+        const Block block = problem.block(number);
+        Submatrix weights = problem.score(block, scores.data(), [&](int64_t row, int64_t at, int64_t seen) {
+          logsumexp[problem.start(block) + row] = loops.safe_softmax(&scores[at], &scores[at], seen);
         });
-        multiply({weights.data(), block.queries.rows, block.keys.rows}, block.values,
-                 y + (block.head * heads.length() + block.first) * heads.width());
+        write_product(weights, block.values, y, block, block.first, false);
       }
     });
   }
-
- private:
-  bool is_causal_;
 };
 
-// Adds the transpose of one matrix, times another, to the first columns of a third.
-class TransposedProducts {
- public:
-  TransposedProducts(int64_t width, int64_t length)
-      : length_(length), transposed_(width * kBlockRows), product_(width * length) {}
-
-  void add(Matrix a, Matrix b, float* sum) {
-    for (int64_t i = 0; i < a.rows; ++i) {
-      for (int64_t j = 0; j < a.columns; ++j) transposed_[j * a.rows + i] = a.data[i * a.columns + j];
-    }
-    multiply({transposed_.data(), a.columns, a.rows}, b, product_.data());
-    for (int64_t j = 0; j < a.columns; ++j) {
-      row_loops().scale_and_add(sum + j * length_, 1, &product_[j * b.columns], b.columns);
-    }
-  }
-
- private:
-  int64_t length_;
-  std::vector<float> transposed_, product_;
-};
-
-// The inputs of Heads, the result's gradient, the logsumexp, and each query's sum of the result times its
-// gradient -> the gradients of query, key and value; the last two as [batch, heads of query, width, length].
-class AttentionBackward {
- public:
-  explicit AttentionBackward(Ort::ConstKernelInfo info) : is_causal_(info.GetAttribute<int64_t>("causal")) {}
+// Between the inputs of a Problem: the result's gradient, the result, and the logsumexp -> the gradients of
+// query, key and value; the last two with a share for each head of the query.
+struct AttentionBackward : Attributes {
+  using Attributes::Attributes;
 
   void compute(const Context& context) const {
-    Heads heads(context, is_causal_);
-    const float *grad = context.input(5).as(), *logsumexp = context.input(6).as(),
-                *expected = context.input(7).as();
-    int64_t width = heads.width(), share = width * heads.key_length(), blocks = heads.blocks_per_head();
-    std::array shares{heads.shape()[0], heads.shape()[1], width, heads.key_length()};
-    float* grad_query = context.output(0, heads.shape());
-    float *grad_key = context.output(1, shares), *grad_value = context.output(2, shares);
-    run_tasks(context, heads.count(), 2 * blocks * heads.block_cost(), [&](int64_t begin, int64_t end) {
-      std::vector<float> weights(std::min(kBlockRows, heads.length()) * heads.key_length()),
-          slopes(weights.size());
-      TransposedProducts products(width, heads.key_length());
-      for (float* sums : {grad_key, grad_value}) std::fill(sums + begin * share, sums + end * share, 0);
-      for (int64_t task = begin * blocks; task < end * blocks; ++task) {
-        Block block = heads.block(task / blocks, task % blocks);
-        int64_t rows = block.queries.rows, columns = block.keys.rows;
-        int64_t start = (block.head * heads.length() + block.first) * width;
-        Matrix own_grad{grad + start, rows, width}, grad_scores{slopes.data(), rows, columns};
-        multiply_by_transpose(own_grad, block.values, slopes.data());
-        heads.score(block, weights.data(), [&](int64_t row, int64_t offset, int64_t seen) {
-          float* own = &slopes[offset];
-          row_loops().attention_backward(&weights[offset], own, logsumexp[row], expected[row], heads.scale(),
-                                         seen);
-          std::fill(own + seen, own + columns, 0);
+    const Problem problem(context, *this);
+    const Heads grad = input(context, 3), y = input(context, 4);
+    const float* logsumexp = context.input(5).as();
+    const Heads grad_query = problem.output(context, 0, problem.length()),
+                grad_key = problem.output(context, 1, problem.key_length()),
+                grad_value = problem.output(context, 2, problem.key_length());
+    const RowLoops& loops = row_loops();
+    const int64_t blocks = problem.blocks_per_head(), width = problem.shape()[kWidth];
+    run_tasks(
+        context, problem.head_count(), 2 * blocks * problem.block_cost(), [&](int64_t begin, int64_t end) {
+          std::vector<float> scores(problem.block_scores()), slopes(scores.size());
+          for (int64_t number = begin * blocks; number < end * blocks; ++number) {
+            const Block block = problem.block(number);
+            const int64_t rows = block.queries.rows, columns = block.keys.rows;
+            const Submatrix own_grad = grad.rows(block.item, block.head, block.first, rows);
+            loops.multiply(own_grad, block.values.transposed(), slopes.data(), columns, false);
+            Submatrix weights =
+                problem.score(block, scores.data(), [&](int64_t row, int64_t at, int64_t seen) {
+                  auto own = [&](const auto& x) { return x.row(block.item, block.head, block.first + row); };
+                  float expected = loops.gradient_sums(own(grad), own(y), 0, width).product;
+                  loops.attention_backward(&scores[at], &slopes[at], logsumexp[problem.start(block) + row],
+                                           expected, problem.scale(), seen);
+                  std::fill_n(slopes.begin() + at + seen, columns - seen, 0);
+                });
+            if (block.first == 0) {
+              // The products below write only the rows of the keys that this block sees.
+              for (const Heads<float>* sums : {&grad_key, &grad_value}) {
+                for (int64_t position = columns; position < problem.key_length(); ++position)
+                  std::fill_n(sums->row(block.item, block.head, position), width, 0);
+              }
+            }
+            const Submatrix grad_scores{slopes.data(), rows, columns, columns};
+            write_product(grad_scores, block.keys, grad_query, block, block.first, false);
+            write_product(grad_scores.transposed(), block.queries, grad_key, block, 0, block.first > 0);
+            write_product(weights.transposed(), own_grad, grad_value, block, 0, block.first > 0);
+          }
         });
-        multiply(grad_scores, block.keys, grad_query + start);
-        products.add(block.queries, grad_scores, grad_key + block.head * share);
-        products.add(own_grad, {weights.data(), rows, columns}, grad_value + block.head * share);
-      }
-    });
   }
-
- private:
-  bool is_causal_;
 };
 
 Registration<Attention> forward("Attention");

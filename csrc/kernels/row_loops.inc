@@ -169,6 +169,8 @@ void attention_backward(float* __restrict scores, float* __restrict grad, float 
   for (int64_t i = 0; i < n; ++i) grad[i] = scores[i] * (grad[i] - expected) * scale;
 }
 
-constexpr RowLoops kLoops{deviations,       gradient_sums,       add_to_columns,
-                          layer_norm,       layer_norm_backward, safe_softmax,
-                          softmax_backward, scale_and_add,       attention_backward};
+#include "kernels/product_loops.inc"
+
+constexpr RowLoops kLoops{deviations,          gradient_sums, add_to_columns,   layer_norm,
+                          layer_norm_backward, safe_softmax,  softmax_backward, scale_and_add,
+                          attention_backward,  multiply};

@@ -1,5 +1,5 @@
-// Loops over one row of floats, for softmax and the norms. Like those of simd.h, they are compiled once for
-// each instruction set.
+// Loops over rows of floats, for softmax, attention and the norms. Like those of simd.h, they are compiled
+// once for each instruction set.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +9,14 @@ namespace torch_ort {
 // The sum of `a`, and that of `a * b`.
 struct Sums {
   double plain = 0, product = 0;
+};
+
+// A matrix inside a larger tensor. One of its strides is 1.
+struct Submatrix {
+  const float* data;
+  int64_t rows, columns, row_stride, column_stride = 1;
+
+  Submatrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
 };
 
 struct RowLoops {
@@ -33,6 +41,8 @@ struct RowLoops {
   // `expected` is the mean of `grad` under the softmax.
   void (*attention_backward)(float* scores, float* grad, float logsumexp, float expected, float scale,
                              int64_t n);
+  // Writes or adds `a b` to rows that lie `stride` apart. ORT's Gemm takes only whole tensors.
+  void (*multiply)(Submatrix a, Submatrix b, float* result, int64_t stride, bool add);
 };
 
 const RowLoops& row_loops();

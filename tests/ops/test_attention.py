@@ -61,6 +61,17 @@ def test_long_sequences(queries, keys, key_heads, mask):
     assert_matches_cpu(attend, *args, grad=True)
 
 
+@pytest.mark.parametrize(("queries", "keys", "width"), [(2, 1, 1), (7, 33, 5), (97, 130, 24), (11, 50, 150)])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 0, 1, 3), (1, 2, 0, 3), (0, 1, 3, 2)])
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_any_width_and_order_in_memory(queries, keys, width, order, is_causal):
+    def stored(length, order):
+        return torch.empty_permuted((2, 3, length, width), order).normal_()
+
+    args = stored(queries, order), stored(keys, (0, 2, 1, 3)), stored(keys, order)
+    assert_matches_cpu(lambda *x: F.scaled_dot_product_attention(*x, is_causal=is_causal), *args, grad=True)
+
+
 def test_long_sequences_never_hold_all_their_scores():
     x = heads(length=400).to("ort").requires_grad_()
     with capture() as graphs:

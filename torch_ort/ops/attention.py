@@ -4,9 +4,11 @@ csrc/device/attention.cpp sends here what the CPU would give to its fused kernel
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 
+from ..graph.shapes import Shape, inverse
 from ..lower import Graph, Int, Number, Out, Unsupported, Value, broadcast, holds, lowering, require, same
 from ..lower.context import KERNEL_DOMAIN
 from ._nn import require_same_dtype
@@ -17,8 +19,9 @@ from .softmax import safe_softmax_rows
 
 aten = torch.ops.aten
 
-# With more scores than this for a head, they no longer stay in the cache, and their memory starts to count.
-_MOST_SCORES_AT_ONCE = 2**16
+_NATURAL = [0, 1, 2, 3]
+# Its own inverse: [batch, length, heads, width], as projections leave them.
+_BY_POSITION = [0, 2, 1, 3]
 
 
 def _stacked(x: Value, heads: Int) -> Value:
@@ -73,32 +76,51 @@ def _scores(g: Graph, query: Value, key: Value, is_causal: bool, mask: Value | N
     return scores if mask is None else scores + mask.source("Expand").cast(scores.dtype)
 
 
-def _is_long(g: Graph, query: Value, key: Value) -> bool:
-    """Whether to use our kernels, which take a few rows of scores at a time."""
-    has_kernel = g.own_kernels and query.dtype == torch.float32
-    return has_kernel and bool(query.shape[2] * key.shape[2] > _MOST_SCORES_AT_ONCE)
+def _suits_kernel(g: Graph, query: Value) -> bool:
+    """Our kernels repack the keys and values, which a single query does not repay."""
+    return g.own_kernels and query.dtype == torch.float32 and bool(query.shape[2] > 1)
 
 
-def _kernel_inputs(
-    g: Graph, query: Value, key: Value, value: Value, mask: Value | None, factor: Number
+def _order_in_place(x: Value) -> list[int]:
+    """The order of dims in which the kernels read `x` with no Transpose, if its rows are whole."""
+    node = x.made_by("Transpose")
+    return inverse(node.attrs["perm"]) if node and node.attrs["perm"][3] == 3 else _NATURAL
+
+
+def _run_kernel(
+    g: Graph,
+    op: str,
+    tensors: Sequence[Value],
+    mask: Value | None,
+    factor: Number,
+    vectors: Sequence[Value],
+    shapes: Sequence[Shape],
+    is_causal: bool,
 ) -> list[Value]:
+    """See csrc/kernels/attention.cpp. `tensors` begin with the query, key and value."""
     if mask is None:
         mask = g.numbers([], torch.float32, [0])
     else:
         mask = mask.source("Expand").cast(torch.float32)
         mask = mask.reshape([1] * (4 - mask.rank) + [*mask.shape])
-        mask = mask.expand([*mask.shape[:3], key.shape[2]])
-    return [query, key, value, mask, g.scalar(factor, torch.float32)]
+        mask = mask.expand([*mask.shape[:3], tensors[1].shape[2]])
+    orders = [_order_in_place(x) for x in tensors]
+    inputs = [*map(Value.permute, tensors, orders), *vectors, mask, g.scalar(factor, torch.float32)]
+    results = [(torch.float32, shape) for shape in shapes]
+    dims = [dim for order in orders for dim in order]
+    return g.node(op, inputs, results, KERNEL_DOMAIN, causal=int(is_causal), orders=dims)
 
 
-def _join_heads(transposed: Value, like: Value) -> Value:
-    """The gradient of a key or value, from the transposed share of each head of the query."""
+def _by_position(query: Value, like: Value) -> Shape:
+    return query.shape[0], like.shape[2], query.shape[1], query.shape[3]
+
+
+def _join_heads(shares: Value, like: Value) -> Value:
+    """The gradient of `like`, from the share of each head of the query."""
     batch, heads, length, width = like.shape
-    if not holds(transposed.shape[1] == heads):
-        transposed = total(
-            transposed.reshape([batch, heads, transposed.shape[1] // heads, width, length]), [2]
-        )
-    return transposed.transpose()
+    if not holds(shares.shape[2] == heads):
+        shares = total(shares.reshape([batch, length, heads, shares.shape[2] // heads, width]), [3])
+    return shares.permute(_BY_POSITION)
 
 
 @lowering(aten._scaled_dot_product_flash_attention_for_cpu, meta=False)
@@ -114,11 +136,13 @@ def attention(
 ) -> list[Out]:
     _check(g, query, key, value, dropout, mask)
     factor = _factor(query, scale)
-    weights, logsumexp = safe_softmax_rows(g, _scores(g, query, key, is_causal, mask, factor))
-    y = head_product(g, weights, value)
-    if _is_long(g, query, key):
-        inputs = _kernel_inputs(g, query, key, value, mask, factor)
-        y, logsumexp = g.kernel("Attention", inputs, [y, logsumexp], causal=int(is_causal))
+    if _suits_kernel(g, query):
+        shapes = [_by_position(query, query), query.shape[:3]]
+        y, logsumexp = _run_kernel(g, "Attention", [query, key, value], mask, factor, [], shapes, is_causal)
+        y = y.permute(_BY_POSITION)
+    else:
+        weights, logsumexp = safe_softmax_rows(g, _scores(g, query, key, is_causal, mask, factor))
+        y = head_product(g, weights, value)
     return [Out(y, order=g.order_of(query)), Out(logsumexp, logsumexp.dtype)]
 
 
@@ -140,19 +164,17 @@ def attention_backward(
     require_same_dtype(g, query, grad, y)
     fits = same(grad.shape, query.shape) and same(y.shape, query.shape) and same(logsumexp.shape, y.shape[:3])
     require(fits, f"{g.op_name}: the gradient, output and logsumexp do not match the query")
-    factor, logsumexp, expected = _factor(query, scale), logsumexp.cast(y.dtype), total(grad * y, [3])
-    if _is_long(g, query, key):
-        inputs = [*_kernel_inputs(g, query, key, value, mask, factor), grad, logsumexp, expected]
-        share = (torch.float32, (*query.shape[:2], key.shape[3], key.shape[2]))
-        results = [(torch.float32, query.shape), share, share]
-        grad_query, *shares = g.node(
-            "AttentionBackward", inputs, results, KERNEL_DOMAIN, causal=int(is_causal)
-        )
-        gradients = [grad_query, *map(_join_heads, shares, (key, value))]
+    factor, logsumexp = _factor(query, scale), logsumexp.cast(y.dtype)
+    if _suits_kernel(g, query):
+        operands = [query, key, value]
+        shapes = [_by_position(query, x) for x in operands]
+        tensors = [*operands, grad, y]
+        shares = _run_kernel(g, "AttentionBackward", tensors, mask, factor, [logsumexp], shapes, is_causal)
+        gradients = list(map(_join_heads, shares, operands))
     else:
         # Under its own name, the query would lead to the forward pass's scores, and keep them in memory.
         scores = _scores(g, g.alias(query), key, is_causal, mask, factor)
-        weights = (scores - logsumexp.unsqueeze(3)).exp()
+        weights, expected = (scores - logsumexp.unsqueeze(3)).exp(), total(grad * y, [3])
         grad_scores = (
             weights * (head_product(g, grad, value, transpose=True) - expected.unsqueeze(3)) * factor
         )
@@ -161,4 +183,4 @@ def attention_backward(
             _shared_gradient(g, grad_scores, query, key),
             _shared_gradient(g, weights, grad, value),
         ]
-    return [Out(gradient, order=[0, 2, 1, 3]) for gradient in gradients]
+    return [Out(gradient, order=_BY_POSITION) for gradient in gradients]
