@@ -20,6 +20,7 @@ from .policy import is_trusted
 from .products import pack_the_smaller
 from .stages import Stage, split_by_provider, split_updates
 from .trace import Recording, Trace
+from .winograd import replace_winograd
 
 
 @dataclass
@@ -74,6 +75,7 @@ def compile_program(
     in_place: set[Value] = set()
     if provider.is_cpu:
         nodes = replace_depthwise(nodes, constants)
+        nodes = replace_winograd(g, nodes, constants, set(outputs))
         nodes = pack_the_smaller(g, nodes, constants)
         stages, in_place = split_updates(fuse(g, nodes, set(outputs), epilogues(nodes, constants)), trace)
         if constants:

@@ -1,0 +1,102 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+import torch_ort
+
+
+class Block(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.first, self.second = convolution(channels, channels), convolution(channels, channels)
+
+    def forward(self, x):
+        return (self.second(self.first(x).relu()) + x).relu()
+
+
+class Branches(Block):
+    """Two convolutions meet in one sum, and one of them is also a result."""
+
+    def forward(self, x):
+        a, b = self.first(x), self.second(x)
+        shared = self.first[0](a + b)
+        return torch.cat([shared, shared.relu(), self.second[0](shared) + x.mean((2, 3), keepdim=True)])
+
+
+def convolution(channels, filters):
+    norm = nn.BatchNorm2d(filters)
+    for vector in (norm.weight, norm.bias, norm.running_mean):
+        nn.init.normal_(vector)
+    nn.init.uniform_(norm.running_var, 0.5, 2)
+    return nn.Sequential(nn.Conv2d(channels, filters, 3, padding=1), norm)
+
+
+def freeze(twin, shape):
+    """`twin` on the device, once its weights are constants, and how many Winograd kernels it then has."""
+    model = copy.deepcopy(twin.eval().requires_grad_(False)).to("ort")
+    for _ in range(50):
+        with torch_ort.capture() as graphs:
+            model(torch.randn(shape).to("ort")).cpu()
+        if graphs[0].frozen:
+            return model, graphs[0].provider_nodes["WinogradConv"]
+    raise AssertionError("the weights never became constants")
+
+
+def assert_same_result(model, twin, x):
+    with torch_ort.capture() as graphs:
+        actual = model(x.to("ort")).cpu()
+    assert graphs[0].provider_nodes["WinogradConv"]
+    expected = twin(x)
+    scale = expected[expected.isfinite()].abs().max().item()
+    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-5 * scale, equal_nan=True)
+
+
+@pytest.mark.parametrize("padding", [0, 1, (3, 2)])
+def test_one_session_serves_every_size(padding):
+    twin = nn.Sequential(nn.Conv2d(56, 72, 3, padding=padding, bias=padding != 1), nn.LeakyReLU())
+    model, _ = freeze(twin, (1, 56, 30, 30))
+    before = torch_ort.stats().sessions_created
+    for batch, height, width in [(1, 30, 30), (3, 17, 23), (2, 4, 5), (5, 41, 32)]:
+        assert_same_result(model, twin, torch.randn(batch, 56, height, width))
+    assert torch_ort.stats().sessions_created == before
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(("network", "kernels"), [(Block, 2), (Branches, 4)])
+def test_the_nodes_after_a_convolution(network, kernels, layout):
+    twin = network(64).to(memory_format=layout)
+    model, count = freeze(twin, (1, 64, 25, 27))
+    assert count == kernels
+    for batch in (1, 2):
+        assert_same_result(model, twin, torch.randn(batch, 64, 25, 27))
+
+
+@pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf, 3e38])
+def test_an_extreme_input_reaches_only_its_own_windows(value, relu):
+    twin = nn.Sequential(nn.Conv2d(64, 64, 3, padding=1), nn.ReLU() if relu else nn.LeakyReLU())
+    model, _ = freeze(twin, (2, 64, 22, 22))
+    x = torch.randn(2, 64, 22, 22)
+    for place in [(0, 0, 0, 0), (0, 9, 7, 8), (0, 10, 8, 8), (1, 63, 21, 21), (1, 5, 13, 2)]:
+        x[place] = value
+    assert_same_result(model, twin, x)
+
+
+@pytest.mark.parametrize(
+    ("channels", "size", "options"),
+    [
+        (64, 7, {}),
+        (60, 32, {}),
+        (8, 32, {}),
+        (64, 64, {"stride": 2}),
+        (64, 32, {"dilation": 2}),
+        (128, 32, {"groups": 2}),
+    ],
+)
+def test_other_convolutions_stay_direct(channels, size, options):
+    _, count = freeze(
+        nn.Sequential(nn.Conv2d(channels, 64, 3, **options), nn.ReLU()), (1, channels, size, size)
+    )
+    assert count == 0
