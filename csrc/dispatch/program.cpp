@@ -3,6 +3,8 @@
 #include <c10/util/ScopeExit.h>
 #include <c10/util/strides.h>
 
+#include <ranges>
+
 #include "device/tensors.h"
 #include "dispatch/copy.h"
 #include "runtime/types.h"
@@ -47,23 +49,30 @@ std::shared_ptr<Ort::PrepackedWeightsContainer> packed_forms(const Program::Plan
 Program::Program(Plan plan, const Batch& batch, const Provider& provider)
     : plan_(std::move(plan)), bindings_(plan_.ports.size()) {
   TORCH_INTERNAL_ASSERT(accepts(batch), "a program fails its own guards");
-  for (Model& model : plan_.models) {
-    Session::Settings settings{.optimize = !model.constants.empty()};
-    if (!model.constants.empty() && provider.is_cpu()) settings.packed = packed_forms(plan_, model, batch);
-    for (int index : model.constants) {
-      Binding& binding = bindings_[index];
-      if (!std::exchange(binding.is_constant, true)) bind(index, batch, cpu_provider());
-      settings.constant_names.push_back(plan_.ports[index].name);
-      settings.constants.push_back(
-          tensor_at(Memory::host(), binding.data, binding.nbytes, binding.shape, plan_.ports[index].dtype));
-    }
-    Session session(model.on_cpu ? *cpu_provider() : provider, std::exchange(model.onnx, {}),
-                    std::move(settings));
-    if (model.on_cpu) session.count_as_left_to_cpu();
-    Stage& stage = stages_.emplace_back(Stage{std::move(session), model.inputs, model.outputs});
-    for (int index : stage.inputs) stage.input_names.push_back(plan_.ports[index].name.c_str());
-    for (int index : stage.outputs) stage.output_names.push_back(plan_.ports[index].name.c_str());
+  // Optimizing a session takes several times the memory of its constants for a moment, and in most networks
+  // the last has the largest. So that one comes first, while the others take none.
+  for (Model& model : plan_.models | std::views::reverse)
+    stages_.push_back(make_stage(model, batch, provider));
+  std::ranges::reverse(stages_);
+}
+
+Program::Stage Program::make_stage(Model& model, const Batch& batch, const Provider& provider) {
+  Session::Settings settings{.optimize = !model.constants.empty()};
+  if (!model.constants.empty() && provider.is_cpu()) settings.packed = packed_forms(plan_, model, batch);
+  for (int index : model.constants) {
+    Binding& binding = bindings_[index];
+    if (!std::exchange(binding.is_constant, true)) bind(index, batch, cpu_provider());
+    settings.constant_names.push_back(plan_.ports[index].name);
+    settings.constants.push_back(
+        tensor_at(Memory::host(), binding.data, binding.nbytes, binding.shape, plan_.ports[index].dtype));
   }
+  Session session(model.on_cpu ? *cpu_provider() : provider, std::exchange(model.onnx, {}),
+                  std::move(settings));
+  if (model.on_cpu) session.count_as_left_to_cpu();
+  Stage stage{std::move(session), model.inputs, model.outputs};
+  for (int index : stage.inputs) stage.input_names.push_back(plan_.ports[index].name.c_str());
+  for (int index : stage.outputs) stage.output_names.push_back(plan_.ports[index].name.c_str());
+  return stage;
 }
 
 void Program::bind(size_t index, const Batch& batch, const std::shared_ptr<Provider>& provider) {
@@ -131,7 +140,7 @@ void Program::run_stage(Stage& stage) {
     if (plan_.ports[index].kind != Checks) continue;
     auto* failed = reinterpret_cast<const int32_t*>(bindings_[index].data);
     for (const std::exception_ptr& error : plan_.check_errors) {
-      if (*failed++) std::rethrow_exception(error);
+      if (*failed++ > 0) std::rethrow_exception(error);
     }
   }
 }

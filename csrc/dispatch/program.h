@@ -82,6 +82,7 @@ class Program {
     std::vector<const char*> input_names, output_names;
   };
 
+  Stage make_stage(Model& model, const Batch& batch, const Provider& provider);
   void bind(size_t port, const Batch& batch, const std::shared_ptr<Provider>& provider);
   void run_stage(Stage& stage);
   void commit(size_t port, const Batch& batch, const std::shared_ptr<Provider>& provider);

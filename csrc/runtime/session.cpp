@@ -43,6 +43,12 @@ void add_constants(Ort::SessionOptions& options, Session::Settings& settings) {
   options.AddExternalInitializersFromFilesInMemory(settings.constant_names, data, sizes);
 }
 
+// ORT's optimizers make passing copies of constants, some in the arena and some on the C library's heap.
+void release_free_pages() {
+  Memory::host().empty_cache();
+  malloc_trim(0);
+}
+
 }  // namespace
 
 Session::Session(const Provider& provider, std::string_view model, Settings settings)
@@ -57,7 +63,10 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
   if (provider.is_cpu()) options.Add(kernel_domain());
   provider.append_to(options);
-  if (!settings_.constants.empty()) add_constants(options, settings_);
+  if (!settings_.constants.empty()) {
+    add_constants(options, settings_);
+    release_free_pages();
+  }
   if (settings_.optimize)
     last_duration_ = std::chrono::nanoseconds::max();  // Its weights are not counted as data.
   if (settings_.packed) {
@@ -65,8 +74,7 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   } else {
     session_ = Ort::Session(env, model.data(), model.size(), options);
   }
-  // ORT's optimizers make passing copies of constants, whose pages the C library would otherwise keep.
-  if (!settings_.constants.empty()) malloc_trim(0);
+  if (!settings_.constants.empty()) release_free_pages();
   count_nodes(provider);
 }
 

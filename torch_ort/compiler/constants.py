@@ -7,6 +7,8 @@ from .stages import Stage
 from .trace import Trace
 
 _FILTER_BYTES_PER_SESSION = 10 << 20
+# Tensors that cross between sessions are reordered on both sides.
+_FILTER_BYTES_PER_CROSSING_BYTE = 8
 _FOLDED = frozenset({"BatchNormalization", "Relu", "Clip", "MaxPool", "AveragePool"})
 
 
@@ -51,7 +53,7 @@ def epilogues(nodes: Sequence[Node], constants: Collection[Value]) -> set[Node]:
 
 
 def split_by_filters(stage: Stage, constants: Collection[Value]) -> list[Stage]:
-    """Cuts a convolutional network into sessions with few constant filters each, where one tensor crosses.
+    """Cuts a convolutional network into sessions with few constant filters each, where little crosses.
 
     While ORT folds and reorders a session's filters it holds three more copies of them.
     """
@@ -61,10 +63,18 @@ def split_by_filters(stage: Stage, constants: Collection[Value]) -> list[Stage]:
     size = 0
     for position, node in enumerate(stage.nodes):
         if node.op == "Conv" and node.operands[1] in constants:
-            if size > _FILTER_BYTES_PER_SESSION and len(crossing) == 1:
+            own = _nbytes(node.operands[1])
+            is_cheap = (
+                len(crossing) == 1 or sum(map(_nbytes, crossing)) * _FILTER_BYTES_PER_CROSSING_BYTE < own
+            )
+            if size and size + own > _FILTER_BYTES_PER_SESSION and is_cheap:
                 parts.append([])
                 size = 0
-            size += hint(node.operands[1].numel) * node.operands[1].dtype.itemsize
+            size += own
         parts[-1].append(node)
         crossing = {v for v in (*crossing, *node.outputs) if last_read.get(v, 0) > position}
     return [Stage(nodes, stage.on_cpu) for nodes in parts]
+
+
+def _nbytes(value: Value) -> int:
+    return int(hint(value.numel)) * value.dtype.itemsize

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import torch
-
 from ..graph import Value
 from ..lower import Graph
 from ..lower.call import Call, Description, symbols_of, take_view
@@ -53,8 +51,7 @@ class Trace:
         self.writes = [write for storage in alive for write in self._writes(storage, addressable)]
         for node in g.nodes:
             node.inputs = [None if v is None else _unaliased(v) for v in node.inputs]
-        flags = [check.failed.reshape([1]) for check in g.checks]
-        self.failed = g.concat(flags, 0) if flags else None
+        self.failed = g.concat([check.failed for check in g.checks], 0) if g.checks else None
         """For each check, whether it failed."""
 
     def _lower(self, call: Call, destinations: Sequence[View | None], storages: list[Storage]) -> None:
@@ -86,8 +83,8 @@ class Trace:
             if write.value.node is None or write.value in seen:
                 self.writes[position] = write._replace(value=self.g.alias(write.value))
             seen.add(write.value)
-        if self.failed is not None:
-            self.failed = self.g.op("Cast", self.failed, dtype=torch.int32, to=torch.int32)
+        if self.failed in seen:
+            self.failed = self.g.alias(self.failed)
         return [write.value for write in self.writes] + ([] if self.failed is None else [self.failed])
 
     def weights(self) -> set[Value]:

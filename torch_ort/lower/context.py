@@ -46,6 +46,7 @@ class Result(NamedTuple):
 
 class Check(NamedTuple):
     failed: Value
+    """A vector of one int32, which is positive if the check failed."""
     error: type[Exception]
     message: str
 
@@ -101,16 +102,31 @@ class Graph(Builder):
 
     def check(self, ok: Value, message: str, error: type[Exception] = RuntimeError) -> None:
         """Raises by the next read unless all of `ok` is true. The graph runs on, so it must stay harmless."""
-        failed = ~ok
-        if ok.rank:
-            failed = self.op("Cast", failed, dtype=torch.int32, to=torch.int32).reduce("ReduceMax") > 0
+        failed = self.op("Cast", ~ok, dtype=torch.int32, to=torch.int32).reduce("ReduceMax")
+        self.checks.append(Check(failed.reshape([1]), error, f"{self.op_name}: {message}"))
+
+    def checking_kernel(
+        self,
+        op: str,
+        inputs: Sequence[Value],
+        results: Sequence[tuple[torch.dtype, Shape]],
+        message: str,
+        error: type[Exception],
+        **attrs: object,
+    ) -> list[Value]:
+        """The `results` of one of our kernels, whose last output says whether a check failed."""
+        *values, failed = self.node(op, inputs, [*results, (torch.int32, [1])], KERNEL_DOMAIN, **attrs)
         self.checks.append(Check(failed, error, f"{self.op_name}: {message}"))
+        return values
 
     def checked_index(
         self, index: Value, size: Int, message: str, error: type[Exception] = IndexError, wrap: bool = False
     ) -> Value:
         """`index` as int64 within [0, size), with a check that it was. `wrap` accepts negative indices."""
         index = index.cast(torch.int64)
+        if self.own_kernels:
+            inputs, result = [index, self.scalar(size, torch.int64)], (index.dtype, index.shape)
+            return self.checking_kernel("CheckedIndex", inputs, [result], message, error, wrap=int(wrap))[0]
         if wrap:
             index = self.where(index < 0, index + size, index)
         safe = self.op("Clip", index, 0, smax(size - 1, 0))

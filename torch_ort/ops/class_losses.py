@@ -13,6 +13,8 @@ from .losses import MEAN, NONE, SUM, reduced
 
 aten = torch.ops.aten
 
+_OUT_OF_BOUNDS = "Target is out of bounds."
+
 
 def _pick(g: Graph, x: Value, classes: Value) -> Value:
     """The score of each sample's class. Classes are dim 1 of `x`."""
@@ -36,17 +38,36 @@ def _targets(
     ignored = target.eq(ignore_index)
     classes = g.where(ignored, 0, target)
     if not x.is_empty:
-        classes = g.checked_index(classes, x.shape[1], "Target is out of bounds.")
+        classes = g.checked_index(classes, x.shape[1], _OUT_OF_BOUNDS)
     elif not target.is_empty:
-        g.check(ignored, "Target is out of bounds.", IndexError)
+        g.check(ignored, _OUT_OF_BOUNDS, IndexError)
     if weight is None or x.is_empty:
         return classes, ignored, g.scalar(1, x.dtype)
     return classes, ignored, weight.reshape([x.shape[1]]).gather(0, classes)
 
 
+def _kernel_targets(
+    g: Graph, x: Value, target: Value, weight: Value | None, ignore_index: Int
+) -> list[Value] | None:
+    """The first inputs of the kernels in csrc/kernels/indices.cpp, if those serve."""
+    if not g.own_kernels or x.dtype != torch.float32 or x.is_empty:
+        return None
+    return [
+        target.cast(torch.int64).reshape((x.shape[0], *x.shape[2:])),
+        g.scalar(ignore_index, torch.int64),
+        g.numbers([], x.dtype, [0]) if weight is None else weight.reshape([x.shape[1]]),
+    ]
+
+
 def _nll(
     g: Graph, x: Value, target: Value, weight: Value | None, reduction: int, ignore_index: Int
 ) -> tuple[Value, Value]:
+    if inputs := _kernel_targets(g, x, target, weight, ignore_index):
+        results = [(x.dtype, inputs[0].shape if reduction == NONE else ()), (x.dtype, ())]
+        loss, total_weight = g.checking_kernel(
+            "NllLoss", [*inputs, x], results, _OUT_OF_BOUNDS, IndexError, reduction=reduction
+        )
+        return loss, total_weight
     classes, ignored, weights = _targets(g, x, target, weight, ignore_index)
     scores = g.full(classes.shape, 0, x.dtype) if x.is_empty else _pick(g, x, classes)
     losses = g.where(ignored, 0, -scores * weights)
@@ -68,10 +89,15 @@ def _nll_gradient(
 ) -> Value:
     if x.is_empty:
         return g.full(x.shape, 0, x.dtype)
-    classes, ignored, weights = _targets(g, x, target, weight, ignore_index)
-    grad = grad.reshape(classes.shape if reduction == NONE else [])
+    grad = grad.reshape((x.shape[0], *x.shape[2:]) if reduction == NONE else [])
     if reduction == MEAN:
         grad = grad / total_weight.reshape([])
+    if inputs := _kernel_targets(g, x, target, weight, ignore_index):
+        inputs += [grad, g.ints(x.shape)]
+        return g.checking_kernel("NllLossBackward", inputs, [(x.dtype, x.shape)], _OUT_OF_BOUNDS, IndexError)[
+            0
+        ]
+    classes, ignored, weights = _targets(g, x, target, weight, ignore_index)
     slopes = g.where(ignored, 0, -grad * weights)
     return g.where(_one_hot(g, classes, x.shape[1]), slopes.unsqueeze(1), 0)
 
