@@ -7,6 +7,7 @@
 
 #include "device/tensors.h"
 #include "dispatch/copy.h"
+#include "runtime/threads.h"
 #include "runtime/types.h"
 
 namespace torch_ort {
@@ -178,7 +179,13 @@ void Program::run(const Batch& batch, const std::shared_ptr<Provider>& provider)
   for (size_t i = 0; i < ports.size(); ++i) {
     if (!bindings_[i].is_constant) bind(i, batch, provider);
   }
+  std::optional<AwakePool> pool;
+  // Another provider may use OpenMP itself.
+  if (batch.records.size() > 1 && provider->is_cpu() &&
+      std::ranges::any_of(stages_, &Session::is_long, &Stage::session))
+    pool.emplace(/*for_many_ops=*/true);
   for (Stage& stage : stages_) run_stage(stage);
+  pool.reset();
   for (size_t i = 0; i < ports.size(); ++i) {
     if (ports[i].kind == Whole || ports[i].kind == Update || ports[i].kind == Patch)
       commit(i, batch, provider);

@@ -1,7 +1,5 @@
 #include "runtime/threads.h"
 
-#include <dlfcn.h>
-
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -18,6 +16,8 @@ namespace {
 constexpr auto kWaitBeforeSleep = std::chrono::microseconds(30);
 
 thread_local bool is_submitting = false;
+// The AwakePools that exist. Only the outermost acts.
+thread_local int depth = 0;
 
 // ORT's global pool can only always spin or never. So it is told to spin, and between runs each of its
 // threads is held asleep in the callback of a trivial RunAsync, the one way to run our code on them.
@@ -40,7 +40,8 @@ class Parking {
     woken_.notify_all();
   }
 
-  void park() {
+  void park(bool at_once) {
+    lingers_ = !at_once;
     std::unique_lock lock(mutex_);
     if (--users_ > 0) return;
     int missing = thread_count() - 1 - std::exchange(parked_, thread_count() - 1);
@@ -63,7 +64,7 @@ class Parking {
     Ort::Status released(status);
     auto& self = *static_cast<Parking*>(parking);
     auto until = std::chrono::steady_clock::now() + kWaitBeforeSleep;
-    while (self.users_ == 0 && std::chrono::steady_clock::now() < until) {
+    while (self.lingers_ && self.users_ == 0 && std::chrono::steady_clock::now() < until) {
     }
     std::unique_lock lock(self.mutex_);
     // A pool whose queues are full runs the task on the thread that submits it.
@@ -77,6 +78,7 @@ class Parking {
   std::mutex mutex_;
   std::condition_variable woken_;
   std::atomic<int> users_{0};
+  std::atomic<bool> lingers_{true};
   // The threads that are held, or have a task waiting that will hold them.
   int parked_ = 0;
 };
@@ -93,27 +95,19 @@ Parking& parking() {
   return *instance;
 }
 
-// After each parallel op, PyTorch's threads spin for milliseconds. This ends them, if there are any; the next
-// such op starts them again.
-void stop_openmp_threads() {
-  constexpr int kSoftPause = 1;
-  static auto pause = [] {
-    void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
-    return reinterpret_cast<int (*)(int)>(dlsym(torch, "omp_pause_resource_all"));
-  }();
-  if (pause) pause(kSoftPause);
-}
-
 }  // namespace
 
-AwakePool::AwakePool() {
-  if (thread_count() == 1) return;
-  stop_openmp_threads();
-  parking().wake();
+AwakePool::AwakePool(bool for_many_ops) {
+  if (thread_count() > 1 && depth == 0) {
+    openmp_.emplace(for_many_ops);
+    parking().wake();
+  }
+  ++depth;
 }
 
 AwakePool::~AwakePool() {
-  if (thread_count() > 1) parking().park();
+  --depth;
+  if (openmp_) parking().park(/*at_once=*/openmp_->holds());
 }
 
 }  // namespace torch_ort

@@ -1,16 +1,23 @@
 // Keeps ORT's threads and PyTorch's from spinning at the same time.
 #pragma once
 
+#include <optional>
+
+#include "runtime/openmp.h"
+
 namespace torch_ort {
 
 // While one exists, ORT's pool spins between nodes and PyTorch's OpenMP threads are stopped. At other times
 // the pool sleeps, and ORT does all its work on the calling thread. Needs the Lock.
 class AwakePool {
  public:
-  AwakePool();
+  explicit AwakePool(bool for_many_ops = false);
   ~AwakePool();
   AwakePool(const AwakePool&) = delete;
   AwakePool& operator=(const AwakePool&) = delete;
+
+ private:
+  std::optional<QuietOpenMp> openmp_;
 };
 
 }  // namespace torch_ort

@@ -24,6 +24,16 @@ def test_four_threads_get_their_single_threaded_results(device):
         assert losses == pytest.approx(run(seed), rel=1e-5)
 
 
+def test_parallel_host_work_between_steps():
+    """PyTorch's threads are first ended for each step, then held, then ended again."""
+    weight, host = torch.eye(384, device="ort"), torch.zeros(384, 384)
+    threads = torch.get_num_threads()
+    for step in range(1, 300):
+        host += 1
+        assert (host.to("ort") @ weight).mean().item() == step
+    assert torch.get_num_threads() == threads
+
+
 def test_current_device_and_stream_belong_to_a_thread(test_provider):
     def current():
         return torch.ort.current_device(), torch.ort.current_stream(test_provider).stream_id

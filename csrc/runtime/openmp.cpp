@@ -1,0 +1,63 @@
+#include "runtime/openmp.h"
+
+#include <dlfcn.h>
+
+#include <chrono>
+
+namespace torch_ort {
+namespace {
+
+// OpenMP does not say whether it had threads to end, but joining one takes longer than this.
+constexpr auto kTimeToJoin = std::chrono::microseconds(10);
+// Holding the threads keeps them alive, so only ending them shows whether they are still in use.
+constexpr int kRestartsBeforeHolding = 4, kHoldsBeforeEnding = 256;
+
+// Each thread that calls PyTorch has OpenMP threads of its own.
+thread_local int restarts = 0, holds_left = 0;
+
+struct OpenMp {
+  template <class Function>
+  Function* find(const char* name) {
+    return reinterpret_cast<Function*>(dlsym(torch, name));
+  }
+
+  void* torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  int (*pause)(int kind) = find<int(int)>("omp_pause_resource_all");
+  void (*start_region)(void (*work)(void*), void* data, unsigned threads) =
+      find<void(void (*)(void*), void*, unsigned)>("GOMP_parallel_start");
+  void (*end_region)() = find<void()>("GOMP_parallel_end");
+};
+
+const OpenMp& openmp() {
+  static const OpenMp functions;
+  return functions;
+}
+
+// Returns whether there were any.
+bool end_threads() {
+  constexpr int kSoftPause = 1;
+  if (!openmp().pause) return false;
+  auto start = std::chrono::steady_clock::now();
+  openmp().pause(kSoftPause);
+  return std::chrono::steady_clock::now() - start > kTimeToJoin;
+}
+
+}  // namespace
+
+QuietOpenMp::QuietOpenMp(bool may_hold) {
+  if (may_hold && holds_left > 0) {
+    --holds_left;
+    held_ = 1;
+    openmp().start_region([](void* held) { static_cast<std::atomic<int>*>(held)->wait(1); }, &held_, 0);
+  } else if (end_threads() && may_hold && openmp().start_region && ++restarts % kRestartsBeforeHolding == 0) {
+    holds_left = kHoldsBeforeEnding;
+  }
+}
+
+QuietOpenMp::~QuietOpenMp() {
+  if (!held_.exchange(0)) return;
+  held_.notify_all();
+  openmp().end_region();
+}
+
+}  // namespace torch_ort
