@@ -49,7 +49,8 @@ const OrtApiBase& api_base() {
 
 void set_library_path(std::string path) {
   library_path = std::move(path);
-  bridge = dlopen(provider_library("shared").c_str(), RTLD_NOW | RTLD_GLOBAL);
+  if (std::getenv("TORCH_ORT_LIBRARY"))
+    bridge = dlopen(provider_library("shared").c_str(), RTLD_NOW | RTLD_GLOBAL);
 }
 
 void check_can_load(const std::string& provider) {

@@ -49,8 +49,9 @@ QuietOpenMp::QuietOpenMp(bool may_hold) {
     --holds_left;
     held_ = 1;
     openmp().start_region([](void* held) { static_cast<std::atomic<int>*>(held)->wait(1); }, &held_, 0);
-  } else if (end_threads() && may_hold && openmp().start_region && ++restarts % kRestartsBeforeHolding == 0) {
-    holds_left = kHoldsBeforeEnding;
+  } else {
+    bool recurs = end_threads() && may_hold && ++restarts % kRestartsBeforeHolding == 0;
+    holds_left = recurs && openmp().start_region ? kHoldsBeforeEnding : 0;
   }
 }
 
