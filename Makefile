@@ -36,7 +36,8 @@ webgpu: $(VENV)/.dev $(VENV)/.built $(VENV)/lavapipe
 packaging: $(VENV)/.dev $(VENV)/.built
 	$(PY) -m pytest -m packaging $(ARGS)
 
-# Builds a copy of the sources with AddressSanitizer and UBSan. Python itself leaks by design.
+# Builds a copy of the sources with AddressSanitizer and UBSan. Python itself leaks by design, and
+# OpenVINO cannot be loaded beside them.
 CORE_TESTS := $(addprefix tests/test_,views.py device.py providers.py deferral.py fused_kernel.py)
 sanitize: $(VENV)/.dev
 	mkdir -p build/sanitize
@@ -44,7 +45,7 @@ sanitize: $(VENV)/.dev
 	cd build/sanitize && TORCH_ORT_SANITIZE=1 python setup.py egg_info build_ext --inplace
 	cd build/sanitize && LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
-		python -m pytest --capture=sys $(or $(ARGS),$(CORE_TESTS))
+		python -m pytest --capture=sys -m 'not openvino' $(or $(ARGS),$(CORE_TESTS))
 
 soak: $(VENV)/.dev $(VENV)/.built
 	SOAK_PERCENT=100 $(PY) -m pytest --capture=no tests/integration/test_soak.py $(ARGS)

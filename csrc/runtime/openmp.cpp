@@ -1,8 +1,10 @@
 #include "runtime/openmp.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <chrono>
+#include <utility>
 
 namespace torch_ort {
 namespace {
@@ -41,6 +43,13 @@ bool end_threads() {
   openmp().pause(kSoftPause);
   return std::chrono::steady_clock::now() - start > kTimeToJoin;
 }
+
+// A child would wait forever for threads that were only kept to be held.
+const int fork_handler = pthread_atfork(
+    [] {
+      if (std::exchange(holds_left, 0) > 0) end_threads();
+    },
+    nullptr, nullptr);
 
 }  // namespace
 

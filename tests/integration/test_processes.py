@@ -80,3 +80,18 @@ def test_import_leaves_cpu_programs_alone():
         assert "libonnxruntime" not in open("/proc/self/maps").read()
     """
     run_python(code)
+
+
+def test_a_child_forked_after_a_step_can_run_parallel_host_ops():
+    code = """
+        import os, signal, torch, torch_ort
+
+        weight, host = torch.eye(512, device="ort"), torch.ones(512, 512)
+        for _ in range(12):
+            ((host * 2).to("ort") @ weight).sum().item()
+        if os.fork() == 0:
+            signal.alarm(20)
+            os._exit(int((host * 2).mean() != 2))
+        assert os.wait()[1] == 0
+    """
+    run_python(code)

@@ -41,6 +41,7 @@ def rows(x):
         lambda x, i: x.index_put((rows(x),), x[:2], accumulate=True),
         lambda x, i: x.index_add(1, i, x[:, :3], alpha=2),
         lambda x, i: x.index_fill(2, -i, 5),
+        lambda x, i: x[:0, :0].index_fill(0, i, 5),
         lambda x, i: x.masked_scatter(x[0] > 0, x * 2),
         lambda x, i: x.masked_select(x[0] > 0),
         lambda x, i: x.put(-i, x[0, 0, :3], accumulate=True),

@@ -137,7 +137,7 @@ def index_fill_(g: Graph, x: Value, dim: int, index: Value, value: Value) -> Non
     require(index.dtype == torch.int64, "index_fill_(): Expected dtype int64 for index.", IndexError)
     require(index.rank <= 1, "Index has to be a vector/scalar")
     dim = wrap_dim(dim, x.rank)
-    if index.is_empty:
+    if index.is_empty or any(n == 0 for d, n in enumerate(x.shape) if d != dim):
         return
     shape, index = at_least_1d(x).shape, at_least_1d(index)
     index = in_range(g, index, shape[dim], dim, wrap=True)
