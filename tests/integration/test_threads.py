@@ -28,9 +28,9 @@ def test_parallel_host_work_between_steps():
     """PyTorch's threads are first ended for each step, then held, then ended again."""
     weight, host = torch.eye(384, device="ort"), torch.zeros(384, 384)
     threads = torch.get_num_threads()
-    for step in range(1, 300):
+    for count in range(1, 300):
         host += 1
-        assert (host.to("ort") @ weight).mean().item() == step
+        assert (host.to("ort") @ weight).mean().item() == count
     assert torch.get_num_threads() == threads
 
 
