@@ -176,13 +176,15 @@ void Program::run(const Batch& batch, const std::shared_ptr<Provider>& provider)
         bindings_[i].block = {};
     }
   });
+  size_t nbytes = 0;
   for (size_t i = 0; i < ports.size(); ++i) {
     if (!bindings_[i].is_constant) bind(i, batch, provider);
+    nbytes += bindings_[i].nbytes;
   }
+  auto is_large = [&](const Stage& stage) { return stage.session.is_large(nbytes); };
   std::optional<AwakePool> pool;
   // Another provider may use OpenMP itself.
-  if (batch.records.size() > 1 && provider->is_cpu() &&
-      std::ranges::any_of(stages_, &Session::is_long, &Stage::session))
+  if (batch.records.size() > 1 && provider->is_cpu() && std::ranges::any_of(stages_, is_large))
     pool.emplace(/*for_many_ops=*/true);
   for (Stage& stage : stages_) run_stage(stage);
   pool.reset();

@@ -6,6 +6,7 @@
 #include "python/bindings.h"
 #include "runtime/lock.h"
 #include "runtime/session.h"
+#include "runtime/threads.h"
 #include "runtime/types.h"
 
 namespace torch_ort {
@@ -42,8 +43,11 @@ class TensorSession {
                         "The tensor for output ", name, " must be contiguous and start its storage.");
       outputs.push_back(tensor ? value_of(*tensor, /*is_output=*/true) : Ort::Value(nullptr));
     }
+    std::optional<AwakePool> pool;
+    if (provider_->is_cpu() && session_.is_large(nbytes)) pool.emplace(/*for_many_ops=*/true);
     session_.run(input_names, reinterpret_cast<const OrtValue* const*>(inputs.data()), output_names,
                  reinterpret_cast<OrtValue**>(outputs.data()), nbytes);
+    pool.reset();
     std::vector<at::Tensor> results;
     for (size_t i = 0; i < fetches.size(); ++i) {
       results.push_back(fetches[i].second ? *fetches[i].second : as_tensor(std::move(outputs[i])));

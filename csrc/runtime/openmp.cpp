@@ -12,7 +12,7 @@ namespace {
 // OpenMP does not say whether it had threads to end, but joining one takes longer than this.
 constexpr auto kTimeToJoin = std::chrono::microseconds(10);
 // Holding the threads keeps them alive, so only ending them shows whether they are still in use.
-constexpr int kRestartsBeforeHolding = 4, kHoldsBeforeEnding = 256;
+constexpr int kRestartsBeforeHolding = 3, kHoldsBeforeEnding = 4096;
 
 // Each thread that calls PyTorch has OpenMP threads of its own.
 thread_local int restarts = 0, holds_left = 0;

@@ -97,13 +97,13 @@ void Session::count_as_left_to_cpu() {
   std::swap(provider_nodes_, cpu_nodes_);
 }
 
-bool Session::is_long() const { return last_duration_ > kLongRun; }
+bool Session::is_large(size_t nbytes) const { return nbytes > kLargeRunBytes || last_duration_ > kLongRun; }
 
 void Session::run(std::span<const char* const> input_names, const OrtValue* const* inputs,
                   std::span<const char* const> output_names, OrtValue** outputs, size_t nbytes) {
   stats().runs += settings_.counted;
   std::optional<AwakePool> pool;
-  if (nbytes > kLargeRunBytes || is_long()) pool.emplace();
+  if (is_large(nbytes)) pool.emplace();
   auto start = std::chrono::steady_clock::now();
   Ort::ThrowOnError(Ort::GetApi().Run(session_, nullptr, input_names.data(), inputs, input_names.size(),
                                       output_names.data(), output_names.size(), outputs));

@@ -32,8 +32,8 @@ class Session {
   void run(std::span<const char* const> input_names, const OrtValue* const* inputs,
            std::span<const char* const> output_names, OrtValue** outputs, size_t nbytes);
 
-  // Whether its last run was worth waking the pool for.
-  bool is_long() const;
+  // Whether a run is likely to be worth waking the pool for.
+  bool is_large(size_t nbytes) const;
 
   // The ONNX nodes that the provider took, and those that it left to ORT's CPU provider.
   const Counts& provider_nodes() const { return provider_nodes_; }

@@ -25,10 +25,10 @@ def test_four_threads_get_their_single_threaded_results(device):
 
 
 def test_parallel_host_work_between_steps():
-    """PyTorch's threads are first ended for each step, then held, then ended again."""
+    """PyTorch's threads are first ended for each step, and later held."""
     weight, host = torch.eye(384, device="ort"), torch.zeros(384, 384)
     threads = torch.get_num_threads()
-    for count in range(1, 300):
+    for count in range(1, 30):
         host += 1
         assert (host.to("ort") @ weight).mean().item() == count
     assert torch.get_num_threads() == threads
