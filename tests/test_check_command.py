@@ -125,6 +125,17 @@ def test_every_suite_runs(tmp_path):
     assert "| left-out | Returns uninitialized memory |" in (tmp_path / "run.md").read_text()
 
 
+def test_a_machine_with_cuda_gets_no_samples_for_it(tmp_path):
+    program = """
+import sys, torch
+from torch_ort.__main__ import main
+torch.cuda.is_available = lambda: sys.exit("CUDA was started before a fork")
+sys.exit(main(sys.argv[1:]))
+"""
+    done = python("-c", program, "check", "--ops", "to", "--samples", 3, "--save", tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_a_providers_wrong_result_is_caught(tmp_path):
     from torch_ort.testing import provider_library_path
 

@@ -78,7 +78,10 @@ def _run(arguments: argparse.Namespace) -> results.Report:
         raise UsageError(f"PyTorch's test samples need more packages. Run: pip install {' '.join(missing)}")
     from . import catalog, runner
 
-    torch.set_num_threads(1)  # A thread pool does not survive the fork that makes a worker.
+    # A thread pool does not survive the fork that makes a worker. Nor does CUDA, which PyTorch's databases
+    # start, and draw samples for, if they see it.
+    torch.set_num_threads(1)
+    torch.cuda.is_available = lambda: False
     settings = Settings(
         save=arguments.save or Path(tempfile.gettempdir(), f"torch_ort-check-{secrets.token_hex(4)}"),
         provider=arguments.provider,
