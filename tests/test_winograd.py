@@ -1,5 +1,6 @@
 import copy
 
+import psutil
 import pytest
 import torch
 from torch import nn
@@ -100,3 +101,15 @@ def test_other_convolutions_stay_direct(channels, size, options):
         nn.Sequential(nn.Conv2d(channels, 64, 3, **options), nn.ReLU()), (1, channels, size, size)
     )
     assert count == 0
+
+
+def test_the_layers_share_their_working_space():
+    def working_space(depth):
+        model, count = freeze(nn.Sequential(*[convolution(64, 64) for _ in range(depth)]), (1, 64, 56, 56))
+        assert count == depth
+        torch.ort.empty_cache()
+        before = psutil.Process().memory_info().rss
+        model(torch.randn(1, 64, 56, 56).to("ort")).cpu()
+        return psutil.Process().memory_info().rss - before
+
+    assert working_space(24) < working_space(2) + (16 << 20)

@@ -3,6 +3,7 @@
 #include "kernels/gemm.h"
 #include "kernels/planes.h"
 #include "kernels/tasks.h"
+#include "runtime/memory.h"
 
 namespace torch_ort {
 namespace {
@@ -134,7 +135,7 @@ TORCH_ORT_STRIP_LOOP void transform_output(const Convolution& shared, Tile tile,
 }
 
 // Takes the input, the filters, their transforms, a scale and a shift for each, and perhaps a tensor to add.
-// Its second output is working space for `block` tiles, which so comes from ORT's allocator.
+// It works on `block` tiles at a time.
 struct Winograd {
   explicit Winograd(Ort::ConstKernelInfo info)
       : pads(info.GetAttributes<int64_t>("pads")),
@@ -163,7 +164,10 @@ struct Winograd {
                            .columns = shape[2],
                            .filters = filters,
                            .relu = relu};
-    float* space = context.output(1, std::array<int64_t, 3>{kProducts, block + 2, channels + filters});
+    // Not an output: ORT keeps one that no node reads until the run ends.
+    const Block memory =
+        Memory::host().allocate(kProducts * (block + 2) * (channels + filters) * sizeof(float));
+    auto* space = reinterpret_cast<float*>(memory.data());
     const int64_t tiles = shape[0] * conv.tiles_down() * conv.tiles_across();
     const int64_t blocks = (tiles + block - 1) / block;
     for (int64_t i = 0; i < blocks; ++i) {

@@ -107,13 +107,10 @@ def _replacement(g: Builder, chain: Sequence[Node]) -> Node:
             residual = [others[0].permute(_CHANNELS_LAST)]
     result = chain[-1].outputs[0]
     block = _BLOCK_BYTES // (_PRODUCTS * (channels + filters) * x.dtype.itemsize)
-    y, _ = g.node(
+    (y,) = g.node(
         "WinogradConv",
         [x.permute(_CHANNELS_LAST), weight, _transformed(g, weight), scale, shift, *residual],
-        [
-            (x.dtype, [result.shape[d] for d in _CHANNELS_LAST]),
-            (x.dtype, [_PRODUCTS, block + 2, channels + filters]),
-        ],
+        [(x.dtype, [result.shape[d] for d in _CHANNELS_LAST])],
         KERNEL_DOMAIN,
         pads=chain[0].attrs["pads"],
         block=block,
