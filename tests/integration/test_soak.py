@@ -11,13 +11,19 @@ PERCENT = int(os.environ.get("SOAK_PERCENT", "1"))
 MB = 1 << 20
 
 
+def learnable(size):
+    inputs, _ = batch(size=size)
+    return inputs, inputs[:, :4].argmax(1)
+
+
 def assert_flat(device, sizes):
     model = mlp(dropout=0.1, width=128).to(device)
     optimizer = torch.optim.AdamW(model.parameters())
     process = psutil.Process()
 
     def run(sizes):
-        losses = [step(model, optimizer, batch(size=size)) for size in sizes]
+        losses = [step(model, optimizer, learnable(size)) for size in sizes]
+        torch.ones(MB).sum()  # The device ends PyTorch's idle threads. This brings them back for each count.
         return losses[-1], process.memory_info().rss, process.num_threads()
 
     first_loss, memory, threads = run([32] * 10)
