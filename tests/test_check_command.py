@@ -136,6 +136,12 @@ sys.exit(main(sys.argv[1:]))
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_gradients_of_unstable_sorts_are_compared_without_ties(tmp_path):
+    selection = "--suite", "gradient", "--dtype", "bfloat16", "--ops", "msort"
+    done = python("-m", "torch_ort", "check", *selection, "--save", tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_a_providers_wrong_result_is_caught(tmp_path):
     from torch_ort.testing import provider_library_path
 
@@ -221,6 +227,16 @@ def test_a_known_exception_excuses_only_its_own_status(monkeypatch):
     monkeypatch.setattr(tables, "KNOWN_EXCEPTIONS", [tables.KnownException("sparse.*", Status.ERROR, "Why")])
     assert tables.known_reason(Result("sparse.mm", "forward", "float32", Status.ERROR)) == "Why"
     assert tables.known_reason(Result("sparse.mm", "forward", "float32", Status.WRONG)) is None
+
+
+def test_known_rounding_excuses_no_larger_error():
+    def reason(*errors):
+        messages = [value_mismatch(torch.tensor([e]), torch.zeros(1), Tolerance()) for e in errors]
+        failures = [Failure(Status.WRONG, "", "", message) for message in messages]
+        return tables.known_reason(Result("ldexp", "gradient", "float32", Status.WRONG, failures=failures))
+
+    assert reason(4.2e-4)
+    assert reason(4.2e-4, 0.5) is None
 
 
 def test_arguments_keep_their_layout_and_aliasing():

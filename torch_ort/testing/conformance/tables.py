@@ -44,6 +44,8 @@ class KnownException(NamedTuple):
     reason: str
     suite: str = "*"
     dtype: str = "*"
+    message: str = "*"
+    """What every failure of the entry must say."""
 
 
 KNOWN_EXCEPTIONS: list[KnownException] = [
@@ -66,6 +68,21 @@ KNOWN_EXCEPTIONS: list[KnownException] = [
     KnownException("narrow_copy", Status.WRONG, "`cpu` ignores the strides of `out=`", suite="out"),
     KnownException("narrow_copy", Status.ERROR, "A bad dim raises IndexError, as on CUDA", "errors"),
     KnownException("kthvalue", Status.WRONG, "Accepts an `out=` that overlaps the input", suite="errors"),
+    *(
+        KnownException(
+            entry,
+            Status.WRONG,
+            "In one sample, terms cancel and leave their rounding",
+            suite,
+            "float32",
+            size,
+        )
+        for entry, suite, size in [
+            ("ldexp", "gradient", "* by up to 0.0004*"),
+            ("nn.functional.normalize", "gradient", "* by up to 1.??e-05 *"),
+            ("nn.Transformer", "modules", "* by up to 1.??e-05 *"),
+        ]
+    ),
 ]
 
 
@@ -77,7 +94,8 @@ def left_out_reason(entry: str, suite: str) -> str | None:
 
 def known_reason(result: Result) -> str | None:
     for known in KNOWN_EXCEPTIONS:
-        pairs = (result.entry, known.entry), (result.suite, known.suite), (result.dtype, known.dtype)
+        pairs = [(result.entry, known.entry), (result.suite, known.suite), (result.dtype, known.dtype)]
+        pairs += [(failure.message, known.message) for failure in result.failures]
         if result.status == known.status and all(fnmatchcase(*pair) for pair in pairs):
             return known.reason
     return None

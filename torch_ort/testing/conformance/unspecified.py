@@ -83,6 +83,7 @@ def _qr(case: Case, result: Any) -> Any:
 TIES = {
     "sort": _sort,
     "argsort": _sort,
+    "msort": lambda _, values: values,
     "topk": _topk,
     "kthvalue": _one_of_equals(2),
     "median": _one_of_equals(1),
