@@ -52,12 +52,14 @@ def seconds_to_stop(loop, after):
     # A process that a shell starts in the background ignores the signal.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     deadline = time.monotonic() + 20
+    timer = threading.Timer(after, interrupt)
     try:
         with pytest.raises(KeyboardInterrupt):
-            threading.Timer(after, interrupt).start()
+            timer.start()
             for i in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count()):
                 loop(i)
     finally:
+        timer.cancel()
         signal.signal(signal.SIGINT, previous)
     return time.monotonic() - sent[0]
 
@@ -65,6 +67,7 @@ def seconds_to_stop(loop, after):
 def test_ctrl_c_stops_training_and_leaves_the_device_usable(device):
     model = mlp().to(device)
     optimizer = torch.optim.AdamW(model.parameters())
+    step(model, optimizer, batch())  # Interrupted while it makes its state, AdamW breaks on any device.
     for after in (0.01, 0.03, 0.1):
         assert seconds_to_stop(lambda i: step(model, optimizer, batch(i)), after) < 3
     assert all(parameter.isfinite().all() for parameter in model.parameters())
