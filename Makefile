@@ -82,6 +82,7 @@ $(VENV)/.dev: $(VENV)/.base requirements-dev.txt
 $(VENV)/.built: $(VENV)/.base setup.py pyproject.toml $(NATIVE)
 	@echo "Compiling the extension; the first time takes a few minutes."
 	$(PIP) --no-build-isolation --editable .
+	$(PY) -m compileall -q torch_ort
 	touch $@
 
 $(VENV)/openvino: | $(VENV)/.base
