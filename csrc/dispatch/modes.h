@@ -5,9 +5,13 @@
 
 namespace torch_ort {
 
-// Each is on while it is above zero.
+// How a flush runs. Tests force a stage that a loop would reach only in time.
+enum class Warmth { AsItRecurs, Alone, Fused, Frozen };
+
 struct Modes {
+  // Each is on while it is above zero.
   std::atomic<int> strict{0}, immediate{0};
+  std::atomic<Warmth> stage{Warmth::AsItRecurs};
 };
 
 inline Modes& modes() {

@@ -1,6 +1,9 @@
 #include "dispatch/programs.h"
 
+#include <unordered_set>
+
 #include "dispatch/compiler.h"
+#include "dispatch/modes.h"
 
 namespace torch_ort {
 namespace {
@@ -137,21 +140,44 @@ Choice with_constants(Variant& variant, const Batch& batch, const std::shared_pt
   return {variant.frozen->program, true, true};
 }
 
-}  // namespace
+// A program for one run, in which all that the batch reads and does not write is constant.
+Choice with_all_constant(const Batch& batch, const std::shared_ptr<Provider>& provider) {
+  std::unordered_set<const Buffer*> written;
+  for (const Record& record : batch.records) record.for_each_written([&](Buffer& b) { written.insert(&b); });
+  std::vector<int> slots;
+  for (size_t slot = 0; slot < batch.slots.size(); ++slot) {
+    const Buffer* buffer = batch.slots[slot];
+    if (buffer->alive && buffer->nbytes && !buffer->shared && !written.contains(buffer))
+      slots.push_back(slot);
+  }
+  return {build(batch, provider, slots), true, !slots.empty()};
+}
 
-Choice program_for_op(const Batch& batch, const std::shared_ptr<Provider>& provider) {
+// The program whose guards hold, built if there is none.
+Choice at_first_sight(const Batch& batch, const std::shared_ptr<Provider>& provider, size_t most_variants) {
   auto entry = variants_of(batch, *provider);
   if (Variant* variant = find(*entry, batch)) return {variant->program};
   auto program = build(batch, provider);
-  if (entry->variants.size() == kMostVariantsOfOp) entry->variants.pop_back();
+  if (entry->variants.size() >= most_variants) entry->variants.pop_back();
   entry->variants.insert(entry->variants.begin(), Variant{program});
   return {program, true};
+}
+
+}  // namespace
+
+Choice program_for_op(const Batch& batch, const std::shared_ptr<Provider>& provider) {
+  return at_first_sight(batch, provider, kMostVariantsOfOp);
 }
 
 Choice program_for_sequence(const Batch& batch, const std::shared_ptr<Provider>& provider) {
   auto entry = variants_of(batch, *provider);
   Variant* variant = find(*entry, batch);
   try {
+    if (Warmth stage = modes().stage; stage != Warmth::AsItRecurs) {
+      if (stage == Warmth::Alone) return {};
+      if (stage == Warmth::Frozen) return with_all_constant(batch, provider);
+      return at_first_sight(batch, provider, kMostVariantsOfSequence);
+    }
     if (variant) return with_constants(*variant, batch, provider);
     // Each further variant must be asked for more often, so ever-new guards do not mean ever-new sessions.
     size_t count = entry->variants.size();

@@ -42,7 +42,9 @@ class Flush {
 
   // Leaves in `records` those that have not run, if interrupted.
   void run(std::vector<Record>& records, bool may_fuse) {
-    if (may_fuse && records.size() > 1 && run_together(records)) return;
+    bool is_sequence =
+        records.size() > 1 || (modes().stage == Warmth::Frozen && !is_eager_ && !records.empty());
+    if (may_fuse && is_sequence && run_together(records)) return;
     std::chrono::steady_clock::time_point checked;
     for (Record& record : records) {
       if (records.size() > 1) {

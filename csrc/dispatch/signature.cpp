@@ -1,5 +1,7 @@
 #include "dispatch/signature.h"
 
+#include <ATen/Context.h>
+
 #include <bit>
 
 #include "dispatch/compiler.h"
@@ -19,6 +21,15 @@ Tag tag_of(const c10::Scalar& x) { return x.isBoolean() ? kBool : x.isFloatingPo
 bool is_number(const IValue& x) { return x.isInt() || x.isDouble() || x.isBool(); }
 
 bool is_host_number(const at::Tensor& tensor) { return tensor.is_cpu() && tensor.dim() == 0; }
+
+// "high" and "medium" lower both. The older getter throws if a program has also set one of them by itself.
+bool may_approximate() {
+  auto is_lowered = [](at::Float32Backend backend) {
+    at::Float32Precision precision = at::globalContext().float32Precision(backend, at::Float32Op::MATMUL);
+    return precision == at::Float32Precision::TF32 || precision == at::Float32Precision::BF16;
+  };
+  return is_lowered(at::Float32Backend::MKLDNN) && is_lowered(at::Float32Backend::CUDA);
+}
 
 // The walk that fills an Arguments and builds the key of its signature.
 struct Walk {
@@ -106,7 +117,7 @@ IValue describe(const IValue& x, Kind kind) {
 
 Signature make_signature(const Definition& definition, const torch::jit::Stack& stack, bool& is_expressible) {
   static int64_t last_id = 0;
-  Signature signature{&definition, ++last_id, c10::get_default_dtype_as_scalartype()};
+  Signature signature{&definition, ++last_id, c10::get_default_dtype_as_scalartype(), may_approximate()};
   for (size_t i = 0; i < stack.size(); ++i) {
     c10::TypeKind type = real_kind(definition.op.schema().arguments()[i]);
     IValue described = describe(stack[i], definition.kinds[i]);
@@ -176,7 +187,9 @@ Arguments::Arguments(Definition& definition, torch::jit::Stack& stack) {
   }
   device = common_device(definition, stack);
   Walk walk{
-      *this, definition, {definition.lowering, static_cast<int>(c10::get_default_dtype_as_scalartype())}};
+      *this,
+      definition,
+      {definition.lowering, static_cast<int>(c10::get_default_dtype_as_scalartype()), may_approximate()}};
   for (size_t i = 0; i < stack.size(); ++i) walk.visit(stack[i], definition.kinds[i]);
   device = resolve(device);
   if (!walk.is_expressible) return;

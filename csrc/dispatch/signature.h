@@ -42,6 +42,8 @@ struct Signature {
   // Never reused, so that it can stand for the signature in other keys.
   int64_t id;
   c10::ScalarType default_dtype;
+  // Whether `torch.set_float32_matmul_precision` allowed trading exactness for speed.
+  bool may_approximate;
   // With each tensor and symbol replaced by a tuple that describes it (torch_ort/lower/call.py).
   std::vector<c10::IValue> arguments;
   std::vector<std::shared_ptr<Rule>> rules;

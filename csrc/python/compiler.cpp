@@ -38,7 +38,7 @@ py::tuple describe(const Signature& signature, const TensorTypes& meta_types) {
   py::list arguments;
   for (const c10::IValue& argument : signature.arguments) arguments.append(to_python(argument));
   return py::make_tuple(signature.definition->lowering, name_of(signature.definition->op),
-                        signature.default_dtype, arguments, to_python(meta_types));
+                        signature.default_dtype, arguments, to_python(meta_types), signature.may_approximate);
 }
 
 std::vector<int64_t> to_vector(Words words) { return {words.begin(), words.end()}; }

@@ -86,6 +86,7 @@ void bind_devices(py::module_& m) {
 
   m.def("add_to_strict", [](int step) { return modes().strict += step; });
   m.def("add_to_immediate", [](int step) { return modes().immediate += step; });
+  m.def("exchange_stage", [](int stage) { return static_cast<int>(modes().stage.exchange(Warmth{stage})); });
   m.def("stats", copy_of_stats, Locked());
   m.def("reset_stats", [] { stats().reset(); }, Locked());
 }

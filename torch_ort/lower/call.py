@@ -34,6 +34,7 @@ class Description(NamedTuple):
     arguments: list[Any]
     results: list[tuple[int, int] | None]
     """The dtype and rank of each result that the meta kernel gave."""
+    may_approximate: bool
 
 
 def symbols_of(g: Graph, words: Sequence[int]) -> Callable[[str], Sym]:
@@ -96,6 +97,7 @@ class Call:
         """Runs the lowering. An elementwise one computes with its dims in `order`, that of its result."""
         g, lowering = self.g, self.lowering
         g.op_name, g.key_source = self.description.name, self._take_key
+        g.may_approximate = self.description.may_approximate
         g.results, g.views, g.writes = self.results, {}, {}
         dtype = self._promoted()
         g.dtype = dtype or next(

@@ -69,6 +69,8 @@ class Graph(Builder):
         """The dtype and shape of each result, if the op has `meta=True`."""
         self.dtype = torch.float32
         """The dtype of the first operand, or the promoted one, before 16-bit floats were widened."""
+        self.may_approximate = False
+        """Whether `torch.set_float32_matmul_precision` was "high" or "medium" at its call."""
         self.views: dict[Value, tuple[int, View]] = {}
         self.writes: dict[int, Value] = {}
         self.key_source: Callable[[], Int] = int
