@@ -2,11 +2,22 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
 CPU_PROVIDER = "CPUExecutionProvider"
-SUITES = ("forward", "gradient", "noncontiguous", "out", "inplace", "errors", "modules", "optimizers")
+SUITES = (
+    "forward",
+    "gradient",
+    "noncontiguous",
+    "out",
+    "inplace",
+    "special",
+    "errors",
+    "modules",
+    "optimizers",
+)
 DTYPES = (
     *("float32", "float64", "float16", "bfloat16"),
     *("int64", "int32", "int16", "int8", "uint8", "bool", "complex64"),
@@ -17,6 +28,13 @@ ANY_DTYPE = "any"  # Error inputs choose their own dtypes.
 class Tolerance(NamedTuple):
     rtol: float = 0.0
     atol: float = 0.0
+
+
+class Special(Enum):
+    """How the op treats a case's special values, which decides how much of its result is defined."""
+
+    ELEMENTWISE = auto()
+    MIXING = auto()
 
 
 @dataclass(frozen=True)
@@ -31,6 +49,7 @@ class Case:
     """Whether the exception is what is compared."""
     invariants: Callable[["Case", Any], Any] | None = None
     """Maps a result that may validly differ from cpu's to values that may not."""
+    special: Special | None = None
 
 
 @dataclass(frozen=True)

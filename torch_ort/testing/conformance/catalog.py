@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from . import op_cases, training_cases
+from . import op_cases, special_cases, training_cases
 from .case import ANY_DTYPE, Case, Task, Tolerance, UsageError
 
 
@@ -42,6 +42,12 @@ SUITES = {
     "out": Suite("op_db", lambda op, dtype: op.supports_out and _supports(op, dtype), _samples, op_cases.out),
     "inplace": Suite(
         "op_db", lambda op, dtype: op.inplace_variant and _supports(op, dtype), _samples, op_cases.inplace
+    ),
+    "special": Suite(
+        "op_db",
+        lambda op, dtype: dtype != torch.bool and _supports(op, dtype),
+        _samples,
+        special_cases.special,
     ),
     "errors": Suite(
         "op_db",

@@ -48,7 +48,7 @@ def judge(task: Task, settings: Settings, announce: Callable[[str, str], None]) 
     for sample in task.samples():
         cases_before = result.cases
         for case in sample:
-            announce(case.label, describe_call(case))
+            announce(case.label, "")
             oracle = Oracle(case, task.tolerance)
             if oracle.objection:
                 objection = oracle.objection

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 from .case import Case
 from .unspecified import INVARIANTS, TIES
-from .values import CPU, Arguments, OnHost, leaves, tensors
+from .values import CPU, Arguments, OnHost, is_dense, leaves, stale, tensors, with_gaps
 
 # Positions of tensor arguments that must be on cpu, as they must for cuda.
 HOST_ARGUMENTS = {"tensor_split": 1}
@@ -39,7 +39,7 @@ def gradient(op: Any, sample: Any, label: str) -> Iterator[Case]:
 
 def noncontiguous(op: Any, sample: Any, label: str) -> Iterator[Case]:
     for case in forward(op, sample, label):
-        for name, layout, rank in ("with gaps", _with_gaps, 1), ("transposed", _transposed, 2):
+        for name, layout, rank in ("with gaps", with_gaps, 1), ("transposed", _transposed, 2):
             if any(t.dim() >= rank for t in tensors((case.args, case.kwargs))):
                 args, kwargs = tree_map_only(Tensor, layout, (case.args, case.kwargs))
                 yield replace(case, label=f"{label}, {name}", args=args, kwargs=kwargs)
@@ -47,8 +47,8 @@ def noncontiguous(op: Any, sample: Any, label: str) -> Iterator[Case]:
 
 def out(op: Any, sample: Any, label: str) -> Iterator[Case]:
     layouts: dict[str, Callable[[Tensor], Tensor]] = {
-        "out of the right size": _stale,
-        "out with gaps": lambda t: _with_gaps(_stale(t)),
+        "out of the right size": stale,
+        "out with gaps": lambda t: with_gaps(stale(t)),
         "empty out": lambda t: t.new_empty(0),
     }
     for case in forward(op, sample, label):
@@ -58,7 +58,7 @@ def out(op: Any, sample: Any, label: str) -> Iterator[Case]:
         except Exception:  # Without cpu's result there is no shape to give `out`.
             continue
         parts = [result] if isinstance(result, Tensor) else result
-        if not isinstance(parts, Sequence) or not all(map(_is_dense, parts)):
+        if not isinstance(parts, Sequence) or not all(map(is_dense, parts)):
             continue
         for name, layout in layouts.items():
             target = layout(result) if isinstance(result, Tensor) else tuple(map(layout, result))
@@ -101,25 +101,9 @@ def _without_ties(tensor: Tensor) -> Tensor:
     return distinct.view(tensor.shape).requires_grad_()
 
 
-def _is_dense(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.layout == torch.strided
-
-
-def _stale(tensor: Tensor) -> Tensor:
-    """A tensor of the same shape, whose values show if they are read or left in place."""
-    inexact = tensor.is_floating_point() or tensor.is_complex()
-    return torch.full(tensor.shape, torch.nan if inexact else 113, dtype=tensor.dtype)
-
-
-def _with_gaps(tensor: Tensor) -> Tensor:
-    if not _is_dense(tensor):
-        return tensor
-    return torch.stack([_stale(tensor), tensor], dim=-1)[..., 1]
-
-
 def _transposed(tensor: Tensor) -> Tensor:
     """Dense, with the second dimension innermost (channels last), or the first for a matrix."""
-    if not _is_dense(tensor) or tensor.dim() < 2:
+    if not is_dense(tensor) or tensor.dim() < 2:
         return tensor
     dim = 1 if tensor.dim() > 2 else 0
     return tensor.movedim(dim, -1).contiguous().movedim(-1, dim)

@@ -1,5 +1,7 @@
 """What cpu does with a case, and how another device's outcome differs from that."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Number
 from typing import Any
@@ -8,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from .case import Case, Tolerance
-from .compare import value_mismatch
-from .values import CPU, Arguments, leaves
+from .case import Case, Special, Tolerance
+from .compare import Mismatch, Strictness, Zeros, same_bits, value_mismatch
+from .values import CPU, Arguments, leaves, with_gaps
 
 
 class Outcome:
@@ -48,7 +50,7 @@ class Oracle:
             self.expected = Outcome(case, arguments, result)
         self._drew_numbers = not torch.equal(generator_state, torch.get_rng_state())
         self._unchanged = {
-            _storage_name(index): torch.equal(old.view(torch.uint8), new.view(torch.uint8))
+            _storage_name(index): same_bits(old, new)
             for index, (old, new) in enumerate(zip(before, arguments.storages, strict=True))
         }
 
@@ -61,8 +63,12 @@ class Oracle:
             return f"cpu raises {headline(self.error)}"
         return "Draws random numbers" if self._drew_numbers else None
 
-    def mismatch(self, actual: Outcome, device: torch.device) -> str | None:
-        return self._form_mismatch(actual, device) or self._value_mismatch(actual)
+    def mismatch(self, actual: Outcome, device: torch.device) -> Mismatch | None:
+        """The worst difference: one that no number measures, or else the largest."""
+        if problem := self._form_mismatch(actual, device):
+            return Mismatch(problem)
+        found = self._value_mismatches(actual)
+        return max(found, key=lambda m: torch.inf if m.error is None else m.error, default=None)
 
     def _form_mismatch(self, actual: Outcome, device: torch.device) -> str | None:
         if list(actual.leaves) != list(self.expected.leaves):
@@ -82,7 +88,7 @@ class Oracle:
                 return f"{path} shares {shared}; on cpu it shares {on_cpu}"
         return None
 
-    def _value_mismatch(self, actual: Outcome) -> str | None:
+    def _value_mismatches(self, actual: Outcome) -> Iterator[Mismatch]:
         for path, want in self.expected.values.items():
             got = actual.values[path]
             unchanged = self._unchanged.get(path)
@@ -91,15 +97,42 @@ class Oracle:
             if isinstance(want, Number) and not isinstance(want, int):
                 got, want = (torch.tensor(number, dtype=torch.complex128) for number in (got, want))
             if not isinstance(want, Tensor):
-                problem = None if got == want else f"got {got!r}, cpu {want!r}"
+                problem = None if got == want else Mismatch(f"got {got!r}, cpu {want!r}")
             elif unchanged:
                 problem = value_mismatch(got, want, None)
                 path += ", which cpu leaves unchanged"
             else:
-                problem = value_mismatch(got, want, self._tolerance, partial(self._reference, path))
+                reference = partial(self._reference, path)
+                problem = value_mismatch(got, want, self._tolerance, reference, self._strictness(path, want))
             if problem:
-                return f"{path}: {problem}"
-        return None
+                yield Mismatch(f"{path}: {problem}", problem.error)
+
+    def _strictness(self, path: str, want: Tensor) -> Strictness | None:
+        if self._case.special is None:
+            return None
+        if self._case.special == Special.ELEMENTWISE:
+            zeros = Zeros.SAME
+        else:
+            zeros = Zeros.NEGATIVE if self._is_moved(want) else Zeros.EXACT
+        return Strictness(zeros, partial(self._other_answers, path))
+
+    def _is_moved(self, result: Tensor) -> bool:
+        """Whether a result holds a -0, and besides zeros only copies of the arguments' elements."""
+        if not result.is_floating_point() or not (result.signbit() & (result == 0)).any():
+            return False
+        sources = [s for s in self.expected.storages if s.dtype == result.dtype]
+        elements = result[result.isfinite() & (result != 0)]
+        return bool(sources and len(elements) and torch.isin(elements, torch.cat(sources)).all())
+
+    def _other_answers(self, path: str) -> list[Tensor]:
+        value = self._without_vectors.get(path) if path.startswith("result") else None
+        return [value] if isinstance(value, Tensor) else []
+
+    @cached_property
+    def _without_vectors(self) -> dict[str, Any]:
+        """Gaps between elements send cpu's kernels down their scalar loops."""
+        args, kwargs = tree_map_only(Tensor, with_gaps, (self._case.args, self._case.kwargs))
+        return _values_on_cpu(replace(self._case, args=args, kwargs=kwargs))
 
     def _reference(self, path: str) -> Tensor | None:
         value = self._in_double_precision.get(path)
@@ -110,12 +143,17 @@ class Oracle:
         default = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)
         try:
-            wide = Arguments(self._case, CPU, widen=True)
-            return Outcome(self._case, wide, self._case.function(*wide.args, **wide.kwargs)).values
-        except Exception:  # Not every call has a double-precision form. The plain tolerance then decides.
-            return {}
+            return _values_on_cpu(self._case, widen=True)
         finally:
             torch.set_default_dtype(default)
+
+
+def _values_on_cpu(case: Case, widen: bool = False) -> dict[str, Any]:
+    try:
+        arguments = Arguments(case, CPU, widen)
+        return Outcome(case, arguments, case.function(*arguments.args, **arguments.kwargs)).values
+    except Exception:  # Not every call has another form. The plain tolerance then decides.
+        return {}
 
 
 def headline(error: BaseException) -> str:

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map
 from .case import Case
 
 CPU = torch.device("cpu")
+SHOWN_SPECIALS = 6
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,23 @@ def tensors(value: Any) -> list[Tensor]:
     return [leaf for _, leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
+def is_dense(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.layout == torch.strided
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def stale(tensor: Tensor) -> Tensor:
+    """A tensor of the same shape, whose values show if they are read or left in place."""
+    return torch.full(tensor.shape, torch.nan if is_inexact(tensor) else 113, dtype=tensor.dtype)
+
+
+def with_gaps(tensor: Tensor) -> Tensor:
+    return torch.stack([stale(tensor), tensor], dim=-1)[..., 1] if is_dense(tensor) else tensor
+
+
 def describe_call(case: Case) -> str:
     named = [f"{name}={_describe(value)}" for name, value in case.kwargs.items()]
     return f"({', '.join([*map(_describe, case.args), *named])})"
@@ -129,7 +147,18 @@ def _describe_tensor(tensor: Tensor) -> str:
             notes.append(f"offset={tensor.storage_offset()}")
         if tensor.is_cpu and 0 < tensor.numel() <= 4:
             notes.append(f"values={tensor.tolist()}")
+        elif tensor.is_cpu and (found := _special_elements(tensor)):
+            notes.append(found)
     if tensor.requires_grad:
         notes.append("requires_grad")
     text = f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
     return f"{text}{{{' '.join(notes)}}}" if notes else text
+
+
+def _special_elements(tensor: Tensor) -> str:
+    if not tensor.is_floating_point():
+        return ""
+    info, size = torch.finfo(tensor.dtype), tensor.abs()
+    special = ~(size < info.max) | ((size <= info.tiny) & ((size > 0) | tensor.signbit()))
+    places = special.nonzero()[:SHOWN_SPECIALS].tolist()
+    return " ".join(f"{place}={tensor[tuple(place)].item():.3g}" for place in places)
