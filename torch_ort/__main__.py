@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import torch
 
 import torch_ort
-from torch_ort.testing.conformance import command
+from torch_ort.testing.conformance import command, results
 from torch_ort.testing.conformance.case import UsageError
 
 
 def info(arguments: argparse.Namespace) -> int:
-    rows = command.versions() | {
+    rows = results.versions() | {
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "providers": ", ".join(torch_ort.get_available_providers()),
     }

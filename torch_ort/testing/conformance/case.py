@@ -6,6 +6,9 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .. import STAGES
+
+ALONE, FUSED, FROZEN = STAGES
 CPU_PROVIDER = "CPUExecutionProvider"
 SUITES = (
     "forward",
@@ -74,6 +77,8 @@ class Settings:
     threads: int = 1
     timeout: float = 120.0
     verbose: bool = False
+    jobs: int = 1
+    last_stage: str = FROZEN
 
 
 class UsageError(Exception):

@@ -105,10 +105,12 @@ def select(
             ]
             draw = random.Random(f"{seed} {suite_name} {dtype_name}")
             picked = draw.sample(group, math.ceil(fraction * len(group)))
-            tasks += sorted(picked, key=lambda task: task.entry)
+            tasks += picked
     if not tasks:
         raise UsageError(f"No chosen entry has samples for {', '.join(suites)} in {', '.join(dtypes)}.")
-    return tasks
+    # The suites of one entry and dtype share most of their graphs, which are cached if they run together.
+    order = [*dtypes[:1], ANY_DTYPE, *dtypes[1:]]
+    return sorted(tasks, key=lambda task: (order.index(task.dtype), task.entry))
 
 
 def _load(database: str) -> dict[str, Any]:

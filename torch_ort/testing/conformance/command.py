@@ -2,20 +2,32 @@
 
 import argparse
 import importlib.util
+import json
 import secrets
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import torch
 
-import torch_ort
-
+from .. import STAGES
 from . import report, results
 from .case import CPU_PROVIDER, DTYPES, SUITES, Settings, UsageError
 
 # The arguments that decide what a run finds.
-RECORDED = ("options", "ops", "suite", "dtype", "samples", "fraction", "seed", "repeat", "threads")
+RECORDED = (
+    "options",
+    "ops",
+    "suite",
+    "dtype",
+    "samples",
+    "fraction",
+    "seed",
+    "repeat",
+    "threads",
+    "last_stage",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,9 +52,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--samples", type=count, metavar="N", help="at most N samples of each entry")
     add("--fraction", type=fraction, default=1.0, metavar="F", help="this share of the entries")
     add("--seed", type=int, default=0, metavar="S", help="decides values, --samples and --fraction")
-    add("--repeat", type=count, default=1, metavar="N", help="run each case N times, so that it is fused")
+    add("--repeat", type=count, default=1, metavar="N", help="run each case N times, as a loop would")
+    add("--last-stage", choices=STAGES, default=STAGES[-1], help="default: %(default)s")
+    add("--jobs", type=count, default=1, metavar="N", help="worker processes (default: %(default)s)")
     add("--threads", type=count, default=1, metavar="N", help="default: %(default)s")
     add("--timeout", type=count, default=120, metavar="SECONDS", help="per case (default: %(default)s)")
+    add("--resume", action="store_true", help="run only what the --json file lacks, or has as failed")
     add("--load", type=Path, nargs="+", metavar="FILE", help="run nothing: merge files written by --json")
 
     add = parser.add_argument_group("output").add_argument
@@ -56,6 +71,8 @@ def check(arguments: argparse.Namespace) -> int:
     found = results.load(arguments.load) if arguments.load else _run(arguments)
     if arguments.json:
         found.save(arguments.json)
+        if not arguments.load:
+            results.journal_of(arguments.json).unlink()
     if arguments.markdown:
         arguments.markdown.write_text(report.markdown(found))
     print(f"\n{report.summary(found.results)}")
@@ -63,14 +80,6 @@ def check(arguments: argparse.Namespace) -> int:
     if folders:
         print(f"\nFailing cases are saved in {', '.join(sorted(map(str, folders)))}")
     return int(any(result.fails_run for result in found.results))
-
-
-def versions() -> dict[str, str]:
-    return {
-        "torch_ort": torch_ort.__version__,
-        "torch": str(torch.__version__),
-        "onnxruntime": torch_ort.runtime_version(),
-    }
 
 
 def _run(arguments: argparse.Namespace) -> results.Report:
@@ -92,8 +101,15 @@ def _run(arguments: argparse.Namespace) -> results.Report:
         threads=arguments.threads,
         timeout=arguments.timeout,
         verbose=arguments.verbose,
+        jobs=arguments.jobs,
+        last_stage=arguments.last_stage,
     )
-    runner.Worker([], settings).close()  # A provider that cannot start says so before the slow import.
+    # A provider that cannot start says so before the slow import.
+    with closing(runner.Worker([], settings)) as worker:
+        run = {name: vars(arguments)[name] for name in RECORDED}
+        found = results.Report(settings.provider, worker.versions, [run])
+    if arguments.resume:
+        found.results = _kept(arguments.json, found)
     tasks = catalog.select(
         arguments.suite,
         arguments.dtype,
@@ -102,14 +118,37 @@ def _run(arguments: argparse.Namespace) -> results.Report:
         arguments.seed,
         bool(settings.samples),
     )
-    found = []
-    for result in runner.run(tasks, settings):
-        found.append(result)
-        print(f"[{len(found):>{len(str(len(tasks)))}}/{len(tasks)}] {report.line(result)}", flush=True)
+    kept = {result.key for result in found.results}
+    remaining = [task for task in tasks if (task.entry, task.suite, task.dtype) not in kept]
+    if arguments.json:
+        found.start_journal(results.journal_of(arguments.json))
+    for result in runner.run(remaining, settings):
+        found.results.append(result)
+        if arguments.json:
+            results.append(results.journal_of(arguments.json), result)
+        print(
+            f"[{len(found.results):>{len(str(len(tasks)))}}/{len(tasks)}] {report.line(result)}", flush=True
+        )
         if arguments.verbose and result.failures:
             print(report.details(result), flush=True)
-    # Only now may this process load ONNX Runtime, as asking for its version does.
-    return results.Report(settings.provider, versions(), [{k: vars(arguments)[k] for k in RECORDED}], found)
+    return found
+
+
+def _kept(path: Path | None, current: results.Report) -> list[results.Result]:
+    """The results of an earlier run, stopped or finished, that need not be made again."""
+    if path is None:
+        raise UsageError("--resume needs --json, which names the run to resume.")
+    source = next((file for file in (results.journal_of(path), path) if file.exists()), None)
+    if source is None:
+        return []
+    earlier = results.load([source])
+    runs = json.loads(json.dumps(current.runs))  # Tuples come back as lists.
+    if (earlier.provider, earlier.versions, earlier.runs) != (current.provider, current.versions, runs):
+        raise UsageError(
+            f"--resume: {source} is from a run with other arguments or versions. "
+            "Write to another file, and merge the two with --load."
+        )
+    return [result for result in earlier.results if result.status not in results.FAILED]
 
 
 def count(text: str) -> int:

@@ -14,13 +14,14 @@ from .values import is_inexact
 # Two correct algorithms round differently, so one may be a few times further from the truth than the other.
 ERROR_RATIO = 4
 SHOWN_ELEMENTS = 5
+NOT_FINITE = "finite on neither side"
 
 
 class Mismatch(str):
     """Says how two results differ."""
 
     error: float | None
-    """The largest `|got - cpu| / max(1, |cpu|)` of a wrong element, where rounding could explain it."""
+    """The largest `|got - cpu| / max(1, |cpu|)` of a wrong element, if that is a number."""
 
     def __new__(cls, text: str, error: float | None = None) -> Self:
         self = super().__new__(cls, text)
@@ -89,8 +90,10 @@ def value_mismatch(
             zeros |= _same_zeros(actual, answer.to(expected.dtype), dtype, special)
     if not close.all():
         allowed = f"rtol {tolerance.rtol:g}, atol {tolerance.atol:g}" if any(tolerance) else "must be exact"
+        if not (actual.isfinite() | expected.isfinite())[~close].any():
+            allowed = NOT_FINITE
         return _explain(~close, actual, expected, truth, allowed)
-    return None if zeros.all() else Mismatch(_explain(~zeros, actual, expected, truth, "zeros must match"))
+    return None if zeros.all() else _explain(~zeros, actual, expected, truth, "zeros must match")
 
 
 def same_bits(a: Tensor, b: Tensor) -> bool:

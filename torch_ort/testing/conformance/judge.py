@@ -1,11 +1,10 @@
 """Running one task on the device. This is all that a worker process does."""
 
-import contextlib
 import re
 import shutil
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import zlib
+from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,23 +14,16 @@ import torch
 
 import torch_ort
 
-from .case import CPU_PROVIDER, Case, Settings, Task
-from .oracle import Oracle, Outcome, headline
+from .. import STAGES
+from .case import ALONE, CPU_PROVIDER, Case, Settings, Task
+from .oracle import Oracle, headline
 from .results import FAILED, Failure, Result, Status
-from .values import Arguments, describe_call, leaves
+from .stages import Attempt, Run, attempt, later_runs
+from .values import describe_call, leaves
 
 TRACEBACK_FRAMES = 8
-
-
-@dataclass
-class Attempt:
-    """One run of a case on the device."""
-
-    outcome: Outcome | None = None
-    error: Exception | None = None
-    called: bool = False
-    graphs: list[Any] = field(default_factory=list)
-    fallbacks: set[str] = field(default_factory=set)
+# Our kernels, and most of ORT's optimizers, act on no other dtype.
+THOROUGH_DTYPE = "float32"
 
 
 def bind(settings: Settings) -> None:
@@ -41,108 +33,117 @@ def bind(settings: Settings) -> None:
     torch_ort.set_device(0, settings.provider, dict(settings.options))
 
 
-def judge(task: Task, settings: Settings, announce: Callable[[str, str], None]) -> Result:
-    """Runs a task's cases, and announces each one first, so that a crash can be put down to it."""
-    result = Result(task.entry, task.suite, task.dtype)
-    objection, compared = "No sample applies", 0
-    for sample in task.samples():
-        cases_before = result.cases
-        for case in sample:
-            announce(case.label, "")
-            oracle = Oracle(case, task.tolerance)
+class Judge:
+    """Runs a task's cases, and announces each run first, so that a crash can be put down to it."""
+
+    def __init__(self, task: Task, settings: Settings, announce: Callable[[str, str], None]) -> None:
+        self._task = task
+        self._settings = settings
+        self._announce = announce
+        self._result = Result(task.entry, task.suite, task.dtype)
+        self._objection = "No sample applies"
+
+    def run(self) -> Result:
+        task, result, compared = self._task, self._result, 0
+        # Suites and dtypes begin at different turns, so an entry with one sample is still run in every way.
+        first_turn = zlib.crc32(f"{task.suite} {task.dtype}".encode())
+        for turn, sample in enumerate(task.samples(), first_turn):
+            cases_before = result.cases
+            self._sample(sample, turn)
+            compared += result.cases > cases_before
+            if compared == self._settings.samples:
+                break
+        result.status = _status(result, self._settings.provider)
+        result.reason = self._objection if result.status == Status.LEFT_OUT else None
+        return result
+
+    def _sample(self, cases: Iterable[Case], turn: int) -> None:
+        in_graphs = []
+        for case in cases:
+            self._announce(case.label, "cpu")
+            oracle = Oracle(case, self._task.tolerance)
             if oracle.objection:
-                objection = oracle.objection
-                result.skipped += 1
-            else:
-                _judge_case(task, case, oracle, settings, result)
-        compared += result.cases > cases_before
-        if compared == settings.samples:
-            break
-    result.status = _status(result, settings.provider)
-    result.reason = objection if result.status == Status.LEFT_OUT else None
-    return result
+                self._objection = oracle.objection
+                self._result.skipped += 1
+            elif self._alone(case, oracle):
+                in_graphs.append((case, oracle))
+        stages = STAGES[: STAGES.index(self._settings.last_stage) + 1]
+        storages = [oracle.storage_count for _, oracle in in_graphs]
+        for position, run in later_runs(storages, turn, self._task.dtype == THOROUGH_DTYPE):
+            if run.stage in stages:
+                self._compare(*in_graphs[position], run)
 
+    def _alone(self, case: Case, oracle: Oracle) -> bool:
+        """Returns whether the case ran a graph, without which the other stages would be the same."""
+        result = self._result
+        result.cases += 1
+        failures = len(result.failures)
+        first = self._compare(case, oracle, Run(ALONE))
+        for graph in first.graphs:
+            result.provider_nodes = sorted({*result.provider_nodes, *graph.provider_nodes})
+            result.cpu_nodes = sorted({*result.cpu_nodes, *graph.cpu_nodes})
+        for repetition in range(2, self._settings.repeat + 1):
+            if len(result.failures) == failures:
+                self._compare(case, oracle, Run(None), f" (in run {repetition}; the first was right)")
+        return first.can_fuse
 
-def _judge_case(task: Task, case: Case, oracle: Oracle, settings: Settings, result: Result) -> None:
-    result.cases += 1
-    for repetition in range(settings.repeat):
-        attempt = _attempt(case)
-        _note_placement(result, attempt)
-        if failure := _failure(case, oracle, attempt):
-            if repetition:
-                failure.message += f" (in run {repetition + 1}; the first was right)"
+    def _compare(self, case: Case, oracle: Oracle, run: Run, note: str = "") -> Attempt:
+        result = self._result
+        self._announce(case.label, run.stage or "")
+        found = attempt(case, run)
+        result.fallbacks = sorted({*result.fallbacks, *found.fallbacks})
+        if run.stage and found.reached_stage:
+            result.runs[run.stage] = result.runs.get(run.stage, 0) + 1
+        if failure := _failure(case, oracle, found):
+            failure.message += note
             if all(earlier.status != failure.status for earlier in result.failures):
-                _save(_folder(task, failure, settings), failure, oracle, attempt.graphs)
+                graphs = attempt(case, run, keep_inputs=True).graphs
+                _save(_folder(self._task, failure, self._settings), failure, oracle, graphs)
             result.failures.append(failure)
-            return
+        return found
 
 
-def save_crash(task: Task, failure: Failure, settings: Settings, run: bool) -> str | None:
+def save_crash(task: Task, failure: Failure, settings: Settings, run: bool) -> Failure:
     """Saves the case that killed another worker. With `run`, this worker's provider supplies the graphs."""
     for case in chain.from_iterable(task.samples()):
         if case.label == failure.case:
-            graphs = _attempt(case).graphs if run else []
-            _save(_folder(task, failure, settings), failure, Oracle(case, task.tolerance), graphs)
+            failure.call = describe_call(case)
+            if failure.stage != "cpu":
+                graphs = attempt(case, Run(failure.stage), keep_inputs=True).graphs if run else []
+                _save(_folder(task, failure, settings), failure, Oracle(case, task.tolerance), graphs)
             break
-    return failure.saved
+    return failure
 
 
-def _attempt(case: Case) -> Attempt:
-    attempt = Attempt()
-    try:
-        arguments = Arguments(case, torch_ort.device())
-        _synchronize()
-        torch_ort.reset_stats()
-        attempt.called = True
-        with torch_ort.capture(inputs=True) as attempt.graphs:
-            result = case.function(*arguments.args, **arguments.kwargs)
-        attempt.outcome = Outcome(case, arguments, result)
-    except Exception as error:
-        attempt.error = error
-        # Whatever is still queued must not be blamed on the next case.
-        with contextlib.suppress(Exception):
-            _synchronize()
-    if attempt.called:
-        attempt.fallbacks = set(torch_ort.stats().fallbacks)
-    return attempt
-
-
-def _synchronize() -> None:
-    torch.get_device_module(torch_ort.device()).synchronize()
-
-
-def _failure(case: Case, oracle: Oracle, attempt: Attempt) -> Failure | None:
-    error, instead = attempt.error, f"; cpu raises {headline(oracle.error)}" if oracle.error else ""
+def _failure(case: Case, oracle: Oracle, found: Attempt) -> Failure | None:
+    error, instead = found.error, f"; cpu raises {headline(oracle.error)}" if oracle.error else ""
+    size = None
     if error is not None:
-        if attempt.called and type(error) is type(oracle.error):
+        if found.called and type(error) is type(oracle.error):
             return None
         status, message = Status.ERROR, headline(error) + instead
         detail = "".join(traceback.format_exception(error, limit=-TRACEBACK_FRAMES))
     elif oracle.error:
         status, message, detail = Status.WRONG, "raised no error" + instead, ""
-    else:
-        assert attempt.outcome is not None
-        if not (mismatch := oracle.mismatch(attempt.outcome, torch_ort.device())):
-            return None
-        status = Status.WRONG
+    elif found.outcome and (mismatch := oracle.mismatch(found.outcome, torch_ort.device())):
+        status, size = Status.WRONG, mismatch.error
         message, _, detail = mismatch.partition("\n")
-    nodes = sorted({op for graph in attempt.graphs for op in (*graph.provider_nodes, *graph.cpu_nodes)})
+    elif found.was_split:
+        status, message, detail = Status.ERROR, "ran op by op, as one graph could not be built or run", ""
+    else:
+        return None
+    nodes = sorted({op for graph in found.graphs for op in (*graph.provider_nodes, *graph.cpu_nodes)})
     context = {
+        "not frozen": [] if found.run.variable is None else [f"tensor argument {found.run.variable}"],
         "ops": sorted(torch_ort.stats().ops),
         "ONNX nodes": nodes,
-        "fallbacks": sorted(attempt.fallbacks),
+        "fallbacks": sorted(found.fallbacks),
     }
-    lines = [f"{name}: {', '.join(items)}" for name, items in context.items() if items and attempt.called]
+    lines = [f"{name}: {', '.join(items)}" for name, items in context.items() if items and found.called]
+    detail = "\n".join([detail.strip(), *lines]).strip()
     return Failure(
-        status, case.label, describe_call(case), message, "\n".join([detail.strip(), *lines]).strip()
+        status, case.label, describe_call(case), message, detail, stage=found.run.stage, error=size
     )
-
-
-def _note_placement(result: Result, attempt: Attempt) -> None:
-    result.fallbacks = sorted({*result.fallbacks, *attempt.fallbacks})
-    for graph in attempt.graphs:
-        result.provider_nodes = sorted({*result.provider_nodes, *graph.provider_nodes})
-        result.cpu_nodes = sorted({*result.cpu_nodes, *graph.cpu_nodes})
 
 
 def _status(result: Result, provider: str) -> Status:
@@ -166,7 +167,7 @@ def _save(folder: Path, failure: Failure, oracle: Oracle, graphs: list[Any]) -> 
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         (folder / "failure.txt").write_text(
-            "\n".join([f"{failure.case}: {failure.call}", failure.message, failure.detail, ""])
+            "\n".join([f"{failure.where}: {failure.call}", failure.message, failure.detail, ""])
         )
         if oracle.error is None:
             expected = leaves(oracle.expected.result, "result")

@@ -1,10 +1,10 @@
 """What cpu does with a case, and how another device's outcome differs from that."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -12,19 +12,54 @@ from torch.utils._pytree import tree_map_only
 
 from .case import Case, Special, Tolerance
 from .compare import Mismatch, Strictness, Zeros, same_bits, value_mismatch
-from .values import CPU, Arguments, leaves, with_gaps
+from .neighbours import can_invert, invert
+from .values import CPU, Arguments, is_dense, leaves, with_gaps
+
+
+class Form(NamedTuple):
+    """All that is compared of a tensor but its values."""
+
+    dtype: torch.dtype
+    shape: torch.Size
+    layout: torch.layout
+    requires_grad: bool
+    device: torch.device
+    shares: str
+
+
+@dataclass
+class _Inverted:
+    tensor: Tensor
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Self | Tensor:
+        return cls(invert(tensor.detach())) if can_invert(tensor) else tensor
 
 
 class Outcome:
-    """A call's result and the memory of its arguments afterwards, read back to the host."""
+    """A call's result and the memory of its arguments afterwards.
 
-    def __init__(self, case: Case, arguments: Arguments, result: Any) -> None:
+    With `through_op`, only another op reads the result, which is then a value inside the graph.
+    """
+
+    def __init__(self, case: Case, arguments: Arguments, result: Any, through_op: bool = False) -> None:
         self._case = case
-        storages = arguments.storages
-        self.leaves = dict(leaves(result, "result"))
-        self.aliases = {path: _aliased(leaf, storages) for path, leaf in self.leaves.items()}
-        self.result = tree_map_only(Tensor, _read, result)
-        self.storages = [_read(storage) for storage in storages]
+        self._storages = arguments.storages
+        self.forms = {path: _form(leaf, self._storages) for path, leaf in leaves(result, "result")}
+        self._result = tree_map_only(Tensor, _Inverted.of, result) if through_op else result
+
+    @cached_property
+    def result(self) -> Any:
+        return tree_map_only((Tensor, _Inverted), _read, self._result)
+
+    @cached_property
+    def storages(self) -> list[Tensor]:
+        return [_read(storage) for storage in self._storages]
+
+    def read(self) -> Self:
+        """Brings everything to the host now."""
+        _ = self.result, self.storages
+        return self
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -41,6 +76,7 @@ class Oracle:
         self.error: Exception | None = None
         arguments = Arguments(case, CPU)
         before = [storage.clone() for storage in arguments.storages]
+        self.storage_count = len(before)
         generator_state = torch.get_rng_state()
         try:
             result = case.function(*arguments.args, **arguments.kwargs)
@@ -71,21 +107,22 @@ class Oracle:
         return max(found, key=lambda m: torch.inf if m.error is None else m.error, default=None)
 
     def _form_mismatch(self, actual: Outcome, device: torch.device) -> str | None:
-        if list(actual.leaves) != list(self.expected.leaves):
-            return f"returned {list(actual.leaves)}; cpu returns {list(self.expected.leaves)}"
-        for path, want in self.expected.leaves.items():
-            got = actual.leaves[path]
-            if not (isinstance(got, Tensor) and isinstance(want, Tensor)):
-                if type(got) is not type(want):
-                    return f"{path} is a {type(got).__name__}; on cpu it is a {type(want).__name__}"
+        if list(actual.forms) != list(self.expected.forms):
+            return f"returned {list(actual.forms)}; cpu returns {list(self.expected.forms)}"
+        for path, want in self.expected.forms.items():
+            got = actual.forms[path]
+            if not (isinstance(got, Form) and isinstance(want, Form)):
+                if got is not want:
+                    names = [form.__name__ if isinstance(form, type) else "Tensor" for form in (got, want)]
+                    return f"{path} is a {names[0]}; on cpu it is a {names[1]}"
                 continue
             for name in "dtype", "shape", "layout", "requires_grad":
                 if getattr(got, name) != getattr(want, name):
                     return f"{path} has {name} {getattr(got, name)}; on cpu it has {getattr(want, name)}"
-            if got.device != (device if want.is_cpu else want.device):
+            if got.device != (device if want.device == CPU else want.device):
                 return f"{path} is on {got.device}, not on {device}"
-            if (shared := actual.aliases[path]) != (on_cpu := self.expected.aliases[path]):
-                return f"{path} shares {shared}; on cpu it shares {on_cpu}"
+            if got.shares != want.shares:
+                return f"{path} shares {got.shares}; on cpu it shares {want.shares}"
         return None
 
     def _value_mismatches(self, actual: Outcome) -> Iterator[Mismatch]:
@@ -165,13 +202,21 @@ def _storage_name(index: int) -> str:
     return f"the memory of tensor argument {index}"
 
 
-def _aliased(value: Any, storages: list[Tensor]) -> str:
-    if isinstance(value, Tensor) and value.layout == torch.strided:
-        for index, storage in enumerate(storages):
-            if torch._C._is_alias_of(value, storage):  # type: ignore[attr-defined]
-                return _storage_name(index)
+def _form(value: Any, storages: list[Tensor]) -> Form | type:
+    if not isinstance(value, Tensor):
+        return type(value)
+    shares = _aliased(value, storages)
+    return Form(value.dtype, value.shape, value.layout, value.requires_grad, value.device, shares)
+
+
+def _aliased(tensor: Tensor, storages: list[Tensor]) -> str:
+    for index, storage in enumerate(storages if is_dense(tensor) else ()):
+        if torch._C._is_alias_of(tensor, storage):  # type: ignore[attr-defined]
+            return _storage_name(index)
     return "no argument's memory"
 
 
-def _read(tensor: Tensor) -> Tensor:
+def _read(tensor: Tensor | _Inverted) -> Tensor:
+    if isinstance(tensor, _Inverted):
+        return invert(tensor.tensor.cpu())
     return tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()

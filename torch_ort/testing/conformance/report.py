@@ -2,8 +2,9 @@
 
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from .. import STAGES
 from .case import ANY_DTYPE, DTYPES, SUITES
 from .results import FAILED, ON_ORT, RIGHT, Failure, Report, Result, Status
 
@@ -18,7 +19,9 @@ def line(result: Result) -> str:
 def _note(result: Result) -> str:
     if result.status in FAILED:
         worst = next(failure for failure in result.failures if failure.status == result.status)
-        where = f"{len(result.failures)} of {result.cases} cases" if result.cases else worst.case
+        cases, stages = {f.case for f in result.failures}, _join(f.stage for f in result.failures if f.stage)
+        where = f"{len(cases)} of {result.cases} cases" if result.cases else worst.case
+        where += f", {stages}" if stages else ""
         known = f" [known: {result.reason}]" if result.reason else ""
         return f": {where}: {textwrap.shorten(worst.message, LINE_WIDTH)}{known}"
     notes = {
@@ -48,7 +51,7 @@ def _block(failure: Failure, in_full: bool) -> str:
         failure.detail if in_full else "",
         failure.saved and f"saved in {failure.saved}",
     ]
-    return f"    {failure.case}: {failure.call}\n" + textwrap.indent("\n".join(filter(None, lines)), " " * 8)
+    return f"    {failure.where}: {failure.call}\n" + textwrap.indent("\n".join(filter(None, lines)), " " * 8)
 
 
 def summary(results: Sequence[Result]) -> str:
@@ -92,7 +95,8 @@ def markdown(report: Report) -> str:
     ]
     sections = {
         "Runs behind these rates": _runs(report),
-        "Exceptions": _reasons(r for r in results if r.status in FAILED),
+        "Stages": _stages(results),
+        "Exceptions": _exceptions(r for r in results if r.status in FAILED),
         "Left out": _reasons(r for r in results if r.status == Status.LEFT_OUT),
         "Ops": _entries(r for r in results if r.suite not in ("modules", "optimizers")),
         "Modules": _entries(r for r in results if r.suite == "modules"),
@@ -116,16 +120,36 @@ def _runs(report: Report) -> list[list[str]]:
     return rows
 
 
+def _stages(results: Sequence[Result]) -> list[list[str]]:
+    rows = [["suite", "cases", *(f"runs {stage}" for stage in STAGES)]]
+    for suite in SUITES:
+        if group := [result for result in results if result.suite == suite and result.runs]:
+            runs = [sum(result.runs.get(stage, 0) for result in group) for stage in STAGES]
+            rows.append([suite, *(f"{n:,}" for n in (sum(result.cases for result in group), *runs))])
+    return rows
+
+
+def _exceptions(results: Iterable[Result]) -> list[list[str]]:
+    rows = [["entry", "suites", "dtypes", "status", "reason", "excused", "largest error"]]
+    for cells, group in _by_reason(results):
+        errors = [f.error for result in group for f in result.failures if f.error is not None]
+        measured = f"{max(errors):.2g}" if errors else ""
+        rows.append([*cells, group[0].limit or ("" if group[0].reason else "no"), measured])
+    return rows
+
+
 def _reasons(results: Iterable[Result]) -> list[list[str]]:
-    groups: defaultdict[tuple[str, str, str], list[Result]] = defaultdict(list)
+    return [["entry", "suites", "dtypes", "status", "reason"], *(cells for cells, _ in _by_reason(results))]
+
+
+def _by_reason(results: Iterable[Result]) -> Iterator[tuple[list[str], list[Result]]]:
+    groups: defaultdict[tuple[str, str, str, str | None], list[Result]] = defaultdict(list)
     for result in results:
         reason = result.reason or textwrap.shorten(result.failures[0].message, LINE_WIDTH)
-        groups[result.entry, result.status, reason].append(result)
-    rows = [["entry", "suites", "dtypes", "status", "reason"]]
-    for (entry, status, reason), group in groups.items():
+        groups[result.entry, result.status, reason, result.limit].append(result)
+    for (entry, status, reason, _), group in groups.items():
         suites, dtypes = _join(r.suite for r in group), _join(r.dtype for r in group)
-        rows.append([f"`{entry}`", suites, dtypes, status, reason])
-    return rows
+        yield [f"`{entry}`", suites, dtypes, status, reason], group
 
 
 def _entries(results: Iterable[Result]) -> list[list[str]]:

@@ -7,9 +7,15 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+import torch
+
+import torch_ort
+
 from .case import UsageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Version 1 lacks only fields that have defaults.
+READABLE_VERSIONS = (1, FORMAT_VERSION)
 
 
 class Status(StrEnum):
@@ -35,6 +41,13 @@ class Failure:
     message: str
     detail: str = ""
     saved: str | None = None
+    stage: str | None = None
+    error: float | None = None
+    """The largest `|got - cpu| / max(1, |cpu|)` of a wrong element, if that is a number."""
+
+    @property
+    def where(self) -> str:
+        return f"{self.case}, {self.stage}" if self.stage else self.case
 
 
 @dataclass
@@ -53,6 +66,14 @@ class Result:
     cpu_nodes: list[str] = field(default_factory=list)
     reason: str | None = None
     """Why the entry is left out, or why its failure is a known exception."""
+    limit: str | None = None
+    """How much that exception excuses."""
+    runs: dict[str, int] = field(default_factory=dict)
+    """For each stage, the runs whose graphs show that they reached it."""
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.entry, self.suite, self.dtype
 
     @property
     def fails_run(self) -> bool:
@@ -68,7 +89,32 @@ class Report:
     results: list[Result] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n")
+        path.write_text(json.dumps(self._fields(), indent=1) + "\n")
+
+    def start_journal(self, path: Path) -> None:
+        """A journal is a report on one line, and then a line for each further result."""
+        path.write_text(json.dumps(self._fields()) + "\n")
+
+    def _fields(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+
+def versions() -> dict[str, str]:
+    """This loads ONNX Runtime, which a process that forks workers must not do."""
+    return {
+        "torch_ort": torch_ort.__version__,
+        "torch": str(torch.__version__),
+        "onnxruntime": torch_ort.runtime_version(),
+    }
+
+
+def journal_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.partial")
+
+
+def append(journal: Path, result: Result) -> None:
+    with journal.open("a") as file:
+        file.write(json.dumps(asdict(result)) + "\n")
 
 
 def load(paths: Sequence[Path]) -> Report:
@@ -80,15 +126,18 @@ def load(paths: Sequence[Path]) -> Report:
                 f"{path} is for {other.provider} with {other.versions}, "
                 f"but {paths[0]} is for {first.provider} with {first.versions}."
             )
-    results = {(r.entry, r.suite, r.dtype): r for report in reports for r in report.results}
+    results = {r.key: r for report in reports for r in report.results}
     runs = [run for report in reports for run in report.runs]
     return Report(first.provider, first.versions, runs, list(results.values()))
 
 
 def _load_one(path: Path) -> Report:
     try:
-        data = json.loads(path.read_text())
-        if (version := data["format_version"]) != FORMAT_VERSION:
+        text = path.read_text().lstrip()
+        data, end = json.JSONDecoder().raw_decode(text)
+        # A run that was killed may have left half a line.
+        data["results"] += [json.loads(line) for line in text[end:].split("\n")[:-1] if line.strip()]
+        if (version := data["format_version"]) not in READABLE_VERSIONS:
             raise UsageError(f"{path} has format version {version}; this torch_ort reads {FORMAT_VERSION}.")
         results = [Result(**fields) for fields in data["results"]]
         for result, fields in zip(results, data["results"], strict=True):

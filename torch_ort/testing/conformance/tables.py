@@ -1,8 +1,8 @@
 """Every entry that is not held to cpu's answer, each with its reason."""
 
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 
+from .known import KnownException
 from .results import Result, Status
 
 _UNINITIALIZED = "Returns uninitialized memory"
@@ -36,51 +36,41 @@ LEFT_OUT = {
 }
 
 
-class KnownException(NamedTuple):
-    """A failure that lowers the published rate but does not fail the run. Names are fnmatch patterns."""
-
-    entry: str
-    status: Status
-    reason: str
-    suite: str = "*"
-    dtype: str = "*"
-    message: str = "*"
-    """What every failure of the entry must say."""
-
+_SPARSE = "NotImplementedError: The ort device does not hold sparse tensors*"
 
 KNOWN_EXCEPTIONS: list[KnownException] = [
     *(
-        KnownException(entry, Status.ERROR, "The device refuses sparse tensors")
+        KnownException(entry, Status.ERROR, "The device refuses sparse tensors", message=_SPARSE)
         for entry in ("to_sparse", "sparse.*", "SparseAdam")
     ),
     *(
-        KnownException(entry, Status.WRONG, "Accepts an `out=` that overlaps an input or itself", "errors")
-        for entry in ("cat", "gather", "index_select", "masked_select", "take")
+        KnownException(
+            entry, Status.WRONG, "`cpu` ignores the strides of `out=`", "out", case="*, out with gaps"
+        )
+        for entry in ("nn.functional.gelu", "nn.functional.avg_pool3d", "narrow_copy")
     ),
-    KnownException("nn.functional.gelu", Status.WRONG, "`cpu` ignores the strides of `out=`", suite="out"),
-    KnownException("nn.functional.avg_pool3d", Status.WRONG, "`cpu` ignores the strides of `out=`", "out"),
+    KnownException(
+        "narrow_copy",
+        Status.ERROR,
+        "A bad dim raises IndexError, as on CUDA",
+        "errors",
+        message="IndexError: Dimension out of range *",
+    ),
     KnownException(
         "nn.functional.linear_cross_entropy.chunked*",
         Status.WRONG,
         "Rounds more: PyTorch's default `acc_dtype` is float32 only on `cpu` and CUDA",
         dtype="*float16",
+        bound=0.05,
     ),
-    KnownException("narrow_copy", Status.WRONG, "`cpu` ignores the strides of `out=`", suite="out"),
-    KnownException("narrow_copy", Status.ERROR, "A bad dim raises IndexError, as on CUDA", "errors"),
-    KnownException("kthvalue", Status.WRONG, "Accepts an `out=` that overlaps the input", suite="errors"),
     *(
         KnownException(
-            entry,
-            Status.WRONG,
-            "In one sample, terms cancel and leave their rounding",
-            suite,
-            "float32",
-            size,
+            entry, Status.WRONG, "Terms cancel and leave their rounding", suite, "float32", bound=bound
         )
-        for entry, suite, size in [
-            ("ldexp", "gradient", "* by up to 0.0004*"),
-            ("nn.functional.normalize", "gradient", "* by up to 1.??e-05 *"),
-            ("nn.Transformer", "modules", "* by up to 1.??e-05 *"),
+        for entry, suite, bound in [
+            ("ldexp", "gradient", 5e-4),
+            ("nn.functional.normalize", "gradient", 2e-5),
+            ("nn.Transformer", "modules", 2e-5),
         ]
     ),
 ]
@@ -92,10 +82,10 @@ def left_out_reason(entry: str, suite: str) -> str | None:
     return next((reason for pattern, reason in LEFT_OUT.items() if fnmatchcase(entry, pattern)), None)
 
 
-def known_reason(result: Result) -> str | None:
-    for known in KNOWN_EXCEPTIONS:
-        pairs = [(result.entry, known.entry), (result.suite, known.suite), (result.dtype, known.dtype)]
-        pairs += [(failure.message, known.message) for failure in result.failures]
-        if result.status == known.status and all(fnmatchcase(*pair) for pair in pairs):
-            return known.reason
-    return None
+def excuse(result: Result) -> None:
+    """Gives a failed result its reason and limit, if a known exception covers each of its failures."""
+    found = [next((k for k in KNOWN_EXCEPTIONS if k.covers(result, f)), None) for f in result.failures]
+    covering = [known for known in found if known]
+    if covering and len(covering) == len(found):
+        result.reason = "; ".join(dict.fromkeys(known.reason for known in covering))
+        result.limit = "; ".join(dict.fromkeys(known.limit for known in covering))

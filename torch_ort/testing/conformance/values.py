@@ -1,7 +1,7 @@
 """Copying a case's arguments to a device, and walking and printing nested values."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,10 +26,18 @@ class OnHost:
 class Arguments:
     """A private copy of a case's arguments, with their strides, storage offsets and aliasing.
 
-    With `widen`, floating-point tensors and dtypes become double precision.
+    With `widen`, floating-point tensors and dtypes become double precision. `move` makes the copy of each
+    storage, given its number and its elements.
     """
 
-    def __init__(self, case: Case, device: torch.device, widen: bool = False) -> None:
+    def __init__(
+        self,
+        case: Case,
+        device: torch.device,
+        widen: bool = False,
+        move: Callable[[int, Tensor], Tensor] | None = None,
+    ) -> None:
+        self._move = move or (lambda _, flat: flat.to(device, self._dtype(flat.dtype), copy=True))
         self._device = device
         self._widen = widen
         self._tensors: dict[int, Tensor] = {}
@@ -68,17 +76,20 @@ class Arguments:
         return torch.float64 if self._widen and dtype.is_floating_point else dtype
 
     def _tensor(self, tensor: Tensor) -> Tensor:
-        dtype = self._dtype(tensor.dtype)
         if tensor.layout != torch.strided:
-            return tensor.detach().to(self._device, dtype, copy=True)
+            return tensor.detach().to(self._device, self._dtype(tensor.dtype), copy=True)
         storage = tensor.untyped_storage()
         key = storage._cdata, tensor.dtype
         if key not in self._storages:
             flat = torch.empty(0, dtype=tensor.dtype).set_(storage)
-            self._storages[key] = flat.to(self._device, dtype, copy=True)
+            self._storages[key] = self._move(len(self._storages), flat)
         view = self._storages[key].as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
         view = view.conj() if tensor.is_conj() else view
         return (torch._neg_view(view) if tensor.is_neg() else view).detach()
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    return tensor.to(device, copy=True)
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
