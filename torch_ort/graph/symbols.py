@@ -196,6 +196,7 @@ class Sym:
 
 Int: TypeAlias = int | Sym
 Number: TypeAlias = bool | int | float | Sym
+_NUMBERS = (Sym, int, float)
 
 
 def _unify(a: Sym, b: Sym) -> None:
@@ -220,7 +221,7 @@ def _lift(symbols: Symbols, x: Number) -> Sym:
 
 
 def _apply(op: str, a: Any, b: Any) -> Any:
-    if not isinstance(a, Sym | int | float) or not isinstance(b, Sym | int | float):
+    if not isinstance(a, _NUMBERS) or not isinstance(b, _NUMBERS):
         return NotImplemented
     a, b = known(a), known(b)
     if not isinstance(a, Sym):

@@ -2,8 +2,8 @@
 
 import re
 import shutil
+import time
 import traceback
-import zlib
 from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
@@ -15,15 +15,17 @@ import torch
 import torch_ort
 
 from .. import STAGES
-from .case import ALONE, CPU_PROVIDER, Case, Settings, Task
+from .case import ALONE, CPU_PROVIDER, FROZEN, Case, Settings, Task
 from .oracle import Oracle, headline
 from .results import FAILED, Failure, Result, Status
-from .stages import Attempt, Run, attempt, later_runs
+from .schedule import later_runs
+from .stages import Attempt, Run, attempt, attempt_together
 from .values import describe_call, leaves
 
 TRACEBACK_FRAMES = 8
-# Our kernels, and most of ORT's optimizers, act on no other dtype.
-THOROUGH_DTYPE = "float32"
+# An optimized session costs as much as seven ops do, before it has any.
+OPS_FROZEN_TOGETHER = 24
+AND = " and "
 
 
 def bind(settings: Settings) -> None:
@@ -42,22 +44,26 @@ class Judge:
         self._announce = announce
         self._result = Result(task.entry, task.suite, task.dtype)
         self._objection = "No sample applies"
+        self._to_freeze: list[tuple[Case, Oracle, Run]] = []
+        self._ops_to_freeze = 0
 
     def run(self) -> Result:
-        task, result, compared = self._task, self._result, 0
-        # Suites and dtypes begin at different turns, so an entry with one sample is still run in every way.
-        first_turn = zlib.crc32(f"{task.suite} {task.dtype}".encode())
-        for turn, sample in enumerate(task.samples(), first_turn):
+        result, compared, start = self._result, 0, time.process_time()
+        torch_ort.reset_stats()
+        for sample in self._task.samples():
             cases_before = result.cases
-            self._sample(sample, turn)
+            self._sample(sample, compared)
             compared += result.cases > cases_before
             if compared == self._settings.samples:
                 break
+        self._freeze()
+        result.seconds = round(time.process_time() - start, 3)
+        result.fallbacks = sorted(torch_ort.stats().fallbacks)
         result.status = _status(result, self._settings.provider)
         result.reason = self._objection if result.status == Status.LEFT_OUT else None
         return result
 
-    def _sample(self, cases: Iterable[Case], turn: int) -> None:
+    def _sample(self, cases: Iterable[Case], number: int) -> None:
         in_graphs = []
         for case in cases:
             self._announce(case.label, "cpu")
@@ -65,16 +71,22 @@ class Judge:
             if oracle.objection:
                 self._objection = oracle.objection
                 self._result.skipped += 1
-            elif self._alone(case, oracle):
-                in_graphs.append((case, oracle))
+            elif (first := self._alone(case, oracle)).can_fuse:
+                in_graphs.append((case, oracle, len(first.graphs)))
         stages = STAGES[: STAGES.index(self._settings.last_stage) + 1]
-        storages = [oracle.storage_count for _, oracle in in_graphs]
-        for position, run in later_runs(storages, turn, self._task.dtype == THOROUGH_DTYPE):
-            if run.stage in stages:
-                self._compare(*in_graphs[position], run)
+        for position, run in later_runs(self._task, number, [o.storage_count for _, o, _ in in_graphs]):
+            case, oracle, ops = in_graphs[position]
+            if run.stage not in stages:
+                continue
+            if run.stage == FROZEN and not oracle.error:
+                self._to_freeze.append((case, oracle, run))
+                self._ops_to_freeze += ops
+            else:
+                self._compare(case, oracle, run)
+        if self._ops_to_freeze >= OPS_FROZEN_TOGETHER:
+            self._freeze()
 
-    def _alone(self, case: Case, oracle: Oracle) -> bool:
-        """Returns whether the case ran a graph, without which the other stages would be the same."""
+    def _alone(self, case: Case, oracle: Oracle) -> Attempt:
         result = self._result
         result.cases += 1
         failures = len(result.failures)
@@ -85,28 +97,49 @@ class Judge:
         for repetition in range(2, self._settings.repeat + 1):
             if len(result.failures) == failures:
                 self._compare(case, oracle, Run(None), f" (in run {repetition}; the first was right)")
-        return first.can_fuse
+        return first
+
+    def _freeze(self) -> None:
+        """Runs the waiting cases in one graph, and those that fail there again by themselves."""
+        waiting, self._to_freeze, self._ops_to_freeze = self._to_freeze, [], 0
+        if not waiting:
+            return
+        self._announce(AND.join(dict.fromkeys(case.label for case, _, _ in waiting)), FROZEN)
+        attempts = attempt_together([(case, run) for case, _, run in waiting])
+        failures, first = self._result.failures, None
+        before = len(failures)
+        for (case, oracle, run), found in zip(waiting, attempts, strict=True):
+            if failure := _failure(case, oracle, found):
+                first = first or failure
+                self._compare(case, oracle, run)
+            else:
+                self._count(found)
+        if first and len(failures) == before:
+            first.message += " (only in one graph with other samples)"
+            failures.append(first)
 
     def _compare(self, case: Case, oracle: Oracle, run: Run, note: str = "") -> Attempt:
-        result = self._result
+        failures = self._result.failures
         self._announce(case.label, run.stage or "")
         found = attempt(case, run)
-        result.fallbacks = sorted({*result.fallbacks, *found.fallbacks})
-        if run.stage and found.reached_stage:
-            result.runs[run.stage] = result.runs.get(run.stage, 0) + 1
+        self._count(found)
         if failure := _failure(case, oracle, found):
             failure.message += note
-            if all(earlier.status != failure.status for earlier in result.failures):
+            if all(earlier.status != failure.status for earlier in failures):
                 graphs = attempt(case, run, keep_inputs=True).graphs
                 _save(_folder(self._task, failure, self._settings), failure, oracle, graphs)
-            result.failures.append(failure)
+            failures.append(failure)
         return found
+
+    def _count(self, found: Attempt) -> None:
+        if (stage := found.run.stage) and found.reached_stage:
+            self._result.runs[stage] = self._result.runs.get(stage, 0) + 1
 
 
 def save_crash(task: Task, failure: Failure, settings: Settings, run: bool) -> Failure:
     """Saves the case that killed another worker. With `run`, this worker's provider supplies the graphs."""
     for case in chain.from_iterable(task.samples()):
-        if case.label == failure.case:
+        if case.label == failure.case.partition(AND)[0]:
             failure.call = describe_call(case)
             if failure.stage != "cpu":
                 graphs = attempt(case, Run(failure.stage), keep_inputs=True).graphs if run else []
@@ -135,9 +168,9 @@ def _failure(case: Case, oracle: Oracle, found: Attempt) -> Failure | None:
     nodes = sorted({op for graph in found.graphs for op in (*graph.provider_nodes, *graph.cpu_nodes)})
     context = {
         "not frozen": [] if found.run.variable is None else [f"tensor argument {found.run.variable}"],
-        "ops": sorted(torch_ort.stats().ops),
+        "ops": sorted({op for graph in found.graphs for op in graph.ops}),
         "ONNX nodes": nodes,
-        "fallbacks": sorted(found.fallbacks),
+        "fallbacks so far": sorted(torch_ort.stats().fallbacks),
     }
     lines = [f"{name}: {', '.join(items)}" for name, items in context.items() if items and found.called]
     detail = "\n".join([detail.strip(), *lines]).strip()

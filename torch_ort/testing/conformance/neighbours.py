@@ -6,7 +6,7 @@ Each inverts a sign or every bit, which the host can undo exactly and no optimiz
 import torch
 from torch import Tensor
 
-from .values import is_dense, upload
+from .values import upload
 
 _DTYPES = {
     *(torch.float32, torch.float64, torch.float16, torch.bfloat16),
@@ -15,7 +15,7 @@ _DTYPES = {
 
 
 def can_invert(tensor: Tensor) -> bool:
-    return tensor.dtype in _DTYPES and is_dense(tensor) and tensor.numel() > 0 and not tensor.is_neg()
+    return tensor.dtype in _DTYPES and tensor.numel() > 0 and not tensor.is_neg()
 
 
 def invert(tensor: Tensor) -> Tensor:

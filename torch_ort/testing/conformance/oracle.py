@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 from .case import Case, Special, Tolerance
 from .compare import Mismatch, Strictness, Zeros, same_bits, value_mismatch
 from .neighbours import can_invert, invert
-from .values import CPU, Arguments, is_dense, leaves, with_gaps
+from .values import CPU, Arguments, is_dense, leaves, mapped, with_gaps
 
 
 class Form(NamedTuple):
@@ -32,8 +32,8 @@ class _Inverted:
     tensor: Tensor
 
     @classmethod
-    def of(cls, tensor: Tensor) -> Self | Tensor:
-        return cls(invert(tensor.detach())) if can_invert(tensor) else tensor
+    def of(cls, value: Any) -> Any:
+        return cls(invert(value.detach())) if is_dense(value) and can_invert(value) else value
 
 
 class Outcome:
@@ -46,11 +46,11 @@ class Outcome:
         self._case = case
         self._storages = arguments.storages
         self.forms = {path: _form(leaf, self._storages) for path, leaf in leaves(result, "result")}
-        self._result = tree_map_only(Tensor, _Inverted.of, result) if through_op else result
+        self._result = mapped(_Inverted.of, result) if through_op else result
 
     @cached_property
     def result(self) -> Any:
-        return tree_map_only((Tensor, _Inverted), _read, self._result)
+        return mapped(_read, self._result)
 
     @cached_property
     def storages(self) -> list[Tensor]:
@@ -216,7 +216,9 @@ def _aliased(tensor: Tensor, storages: list[Tensor]) -> str:
     return "no argument's memory"
 
 
-def _read(tensor: Tensor | _Inverted) -> Tensor:
-    if isinstance(tensor, _Inverted):
-        return invert(tensor.tensor.cpu())
-    return tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()
+def _read(value: Any) -> Any:
+    if isinstance(value, _Inverted):
+        return invert(value.tensor.cpu())
+    return (
+        value.detach().cpu().to_dense().resolve_conj().resolve_neg() if isinstance(value, Tensor) else value
+    )

@@ -70,6 +70,8 @@ class Result:
     """How much that exception excuses."""
     runs: dict[str, int] = field(default_factory=dict)
     """For each stage, the runs whose graphs show that they reached it."""
+    seconds: float = 0.0
+    """Processor time."""
 
     @property
     def key(self) -> tuple[str, str, str]:

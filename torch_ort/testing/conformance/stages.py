@@ -1,7 +1,7 @@
 """Running a case on the device at one stage: alone, fused with neighbours, or with its inputs frozen."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,6 +23,10 @@ class Run(NamedTuple):
     variable: int | None = None
     """When frozen, the one storage that is no constant. With none, ORT folds the op away."""
 
+    def move(self, index: int, storage: Tensor) -> Tensor:
+        is_computed = self.stage == FUSED or index == self.variable
+        return (upload_through_op if is_computed else upload)(storage, torch_ort.device())
+
 
 @dataclass
 class Attempt:
@@ -33,7 +37,6 @@ class Attempt:
     error: Exception | None = None
     called: bool = False
     graphs: list[CapturedGraph] = field(default_factory=list)
-    fallbacks: set[str] = field(default_factory=set)
 
     @property
     def can_fuse(self) -> bool:
@@ -56,44 +59,34 @@ class Attempt:
 
 
 def attempt(case: Case, run: Run, keep_inputs: bool = False) -> Attempt:
-    found = Attempt(run)
+    return attempt_together([(case, run)], keep_inputs)[0]
 
-    def move(index: int, flat: Tensor) -> Tensor:
-        is_computed = run.stage == FUSED or index == run.variable
-        return (upload_through_op if is_computed else upload)(flat, torch_ort.device())
 
-    torch_ort.reset_stats()
-    staged = torch_ort.testing.stage(run.stage) if run.stage else contextlib.nullcontext()
+def attempt_together(cases: Sequence[tuple[Case, Run]], keep_inputs: bool = False) -> list[Attempt]:
+    """Runs cases of one stage in one flush. They share its graphs, and its error."""
+    stage = cases[0][1].stage
+    attempts = [Attempt(run) for _, run in cases]
+    graphs: list[CapturedGraph] = []
     try:
-        with staged, torch_ort.capture(keep_inputs) as found.graphs:
-            arguments = Arguments(case, torch_ort.device(), move=move)
-            if run.stage not in (FUSED, FROZEN):  # Moving a module is no part of what it is credited with.
-                torch_ort.reset_stats()
-                found.graphs.clear()
-            found.called = True
-            through_op = run.stage in (FUSED, FROZEN)
-            outcome = Outcome(case, arguments, case.function(*arguments.args, **arguments.kwargs), through_op)
-            found.outcome = outcome.read()
+        with (
+            torch_ort.testing.stage(stage) if stage else nullcontext(),
+            torch_ort.capture(keep_inputs) as graphs,
+        ):
+            # All stay alive until the flush, as only then are they frozen.
+            copies = [Arguments(case, torch_ort.device(), move=run.move) for case, run in cases]
+            outcomes = []
+            for (case, _), copy, found in zip(cases, copies, attempts, strict=True):
+                found.called = True
+                through_op = stage in (FUSED, FROZEN)
+                outcomes.append(Outcome(case, copy, case.function(*copy.args, **copy.kwargs), through_op))
+            for found, outcome in zip(attempts, outcomes, strict=True):
+                found.outcome = outcome.read()
     except Exception as error:
-        found.error = error
+        for found in attempts:
+            found.error = error
         # Whatever is still queued must not be blamed on the next case.
-        with contextlib.suppress(Exception):
+        with suppress(Exception):
             flush_all("check")
-    if found.called:
-        found.fallbacks = set(torch_ort.stats().fallbacks)
-    return found
-
-
-def later_runs(storages: Sequence[int], turn: int, thorough: bool) -> Iterator[tuple[int, Run]]:
-    """The runs that follow "alone" for the cases of a sample, which have these many storages each.
-
-    Every sample is fused and frozen. Unless `thorough`, its cases and the ways to freeze them take turns.
-    """
-    for position, count in enumerate(storages):
-        if thorough or position == turn % len(storages):
-            yield position, Run(FUSED)
-        if thorough or position == (turn + 1) % len(storages):
-            round_ = turn if thorough else turn // len(storages)
-            ways = [Run(FROZEN), Run(FROZEN, round_ // 2 % count)] if count > 1 else [Run(FROZEN)]
-            for run in ways if thorough else [ways[round_ % len(ways)]]:
-                yield position, run
+    for found in attempts:
+        found.graphs = graphs
+    return attempts

@@ -59,7 +59,9 @@ def optimizer_samples(info: Any, dtype: torch.dtype) -> list[tuple[dict[str, Any
     if "cpu" in info.supports_fused_on:
         forms.append({"fused": True})
     samples = info.optim_inputs_func(device="cpu", dtype=dtype)
-    return [(sample.kwargs | form, dtype) for sample in samples for form in forms]
+    # LBFGS loops within a step too, and each turn is a new graph that is longer than the last.
+    limit = {"max_iter": 3} if info.step_requires_closure else {}
+    return [(limit | sample.kwargs | form, dtype) for sample in samples for form in forms]
 
 
 def optimizers(info: Any, sample: tuple[dict[str, Any], torch.dtype], label: str) -> Iterator[Case]:

@@ -42,9 +42,7 @@ class Arguments:
         self._widen = widen
         self._tensors: dict[int, Tensor] = {}
         self._storages: dict[tuple[int, torch.dtype], Tensor] = {}
-        self.args, self.kwargs = tree_map(
-            self._copy, (case.args, dict(case.kwargs)), is_leaf=lambda x: isinstance(x, PackedSequence)
-        )
+        self.args, self.kwargs = mapped(self._copy, (case.args, dict(case.kwargs)))
 
     @property
     def storages(self) -> list[Tensor]:
@@ -90,6 +88,18 @@ class Arguments:
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, copy=True)
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """`tree_map` for lists, tuples and dicts, at a fraction of its cost."""
+    kind = type(value)
+    if kind is dict:
+        return {key: mapped(function, item) for key, item in value.items()}
+    if kind in (list, tuple) or kind.__module__ == "torch.return_types":
+        return kind([mapped(function, item) for item in value])
+    if isinstance(value, tuple | dict) and kind is not PackedSequence and kind is not torch.Size:
+        return tree_map(function, value)
+    return function(value)
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
