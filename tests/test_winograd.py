@@ -8,6 +8,13 @@ from torch import nn
 import torch_ort
 
 
+@pytest.fixture(autouse=True)
+def _high_precision():
+    torch.set_float32_matmul_precision("high")
+    yield
+    torch.set_float32_matmul_precision("highest")
+
+
 class Block(nn.Module):
     def __init__(self, channels):
         super().__init__()
@@ -113,3 +120,34 @@ def test_the_layers_share_their_working_space():
         return psutil.Process().memory_info().rss - before
 
     assert working_space(24) < working_space(2) + (16 << 20)
+
+
+def test_a_frozen_model_follows_the_precision():
+    twin = nn.Sequential(nn.Conv2d(64, 64, 3, padding=1, bias=False), nn.ReLU())
+    nn.init.ones_(twin[0].weight)
+    model, _ = freeze(twin, (1, 64, 32, 32))
+    mask = (torch.rand(1, 1, 32, 32) < 0.05).float().repeat(1, 64, 1, 1)
+    for precision in ("highest", "medium", "highest"):
+        torch.set_float32_matmul_precision(precision)
+        for _ in range(6):
+            with torch_ort.capture() as graphs:
+                counts = model(mask.to("ort")).cpu()
+            assert precision != "highest" or torch.equal(counts, twin(mask))
+        assert graphs[0].frozen
+        assert graphs[0].provider_nodes["WinogradConv"] == (precision != "highest")
+
+
+@pytest.mark.parametrize("order", [("high", "highest"), ("highest", "high")])
+@pytest.mark.parametrize("same_input", [False, True])
+def test_the_precision_holds_for_each_op_of_a_queue(order, same_input):
+    weight = torch.ones(64, 64, 3, 3)
+    x = torch.randint(2, (1, 64, 32, 32)).float()
+    x[..., 18:] = -1e9
+    on_device, results = weight.to("ort"), {}
+    with torch_ort.capture() as graphs, torch_ort.testing.stage("frozen"):
+        inputs = [x.to("ort")] * 2 if same_input else [x.to("ort"), x.to("ort")]
+        for precision in order:
+            torch.set_float32_matmul_precision(precision)
+            results[precision] = torch.conv2d(inputs.pop(), on_device)
+    assert [graph.provider_nodes["WinogradConv"] for graph in graphs] == [0 if same_input else 1]
+    assert torch.equal(results["highest"].cpu()[..., :16], torch.conv2d(x, weight)[..., :16])

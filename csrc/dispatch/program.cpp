@@ -177,9 +177,13 @@ void Program::run(const Batch& batch, const std::shared_ptr<Provider>& provider)
     }
   });
   size_t nbytes = 0;
-  for (size_t i = 0; i < ports.size(); ++i) {
-    if (!bindings_[i].is_constant) bind(i, batch, provider);
-    nbytes += bindings_[i].nbytes;
+  // Binding for the provider may move a buffer off the host, so ports that read it there come afterwards.
+  for (bool on_host : {false, true}) {
+    for (size_t i = 0; i < ports.size(); ++i) {
+      if (ports[i].on_host != on_host) continue;
+      if (!bindings_[i].is_constant) bind(i, batch, provider);
+      nbytes += bindings_[i].nbytes;
+    }
   }
   auto is_large = [&](const Stage& stage) { return stage.session.is_large(nbytes); };
   std::optional<AwakePool> pool;

@@ -4,7 +4,6 @@
 #include <c10/util/ScopeExit.h>
 
 #include <bit>
-#include <set>
 
 #include "dispatch/queue.h"
 #include "kernels/elementwise.h"
@@ -98,6 +97,15 @@ std::exception_ptr read_error(py::handle type, const std::string& message) {
   return std::make_exception_ptr(c10::Error(message));
 }
 
+// A function that gives the bytes of `buffer` while a program is compiled, with no copy if they are at hand.
+py::cpp_function reader_of(Buffer& buffer) {
+  return py::cpp_function([&buffer]() -> py::object {
+    const Block& block = buffer.contents();
+    if (block.memory().is_host()) return py::memoryview::from_memory(block.data(), buffer.nbytes, true);
+    return py::bytes(copy_to(Memory::host(), block, buffer.nbytes).data(), buffer.nbytes);
+  });
+}
+
 template <class... Arguments>
 py::object call_python(const char* function, Arguments&&... arguments) {
   // A finalizer that the collector ran here could use the device in the middle of a flush.
@@ -158,8 +166,9 @@ struct PythonCompiler final : Compiler {
                                 const std::vector<int>& frozen, bool fixed) override {
     stats().lowerings += batch.records.size();
     return in_flush([&] {
-      py::object answer = call_python("compile_program", describe(batch), provider,
-                                      std::set(frozen.begin(), frozen.end()), fixed);
+      py::dict constants;
+      for (int slot : frozen) constants[py::int_(slot)] = reader_of(*batch.slots[slot]);
+      py::object answer = call_python("compile_program", describe(batch), provider, constants, fixed);
       Program::Plan plan{read_formulas(answer.attr("code"))};
       for (py::handle port : answer.attr("ports")) plan.ports.push_back(read_port(port));
       for (py::handle model : answer.attr("models")) {

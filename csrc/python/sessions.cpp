@@ -5,6 +5,7 @@
 #include "device/buffer.h"
 #include "python/bindings.h"
 #include "runtime/lock.h"
+#include "runtime/optimizers.h"
 #include "runtime/session.h"
 #include "runtime/threads.h"
 #include "runtime/types.h"
@@ -136,6 +137,7 @@ void bind_sessions(py::module_& m) {
   m.def(
       "cpu_has_kernels", [](const std::string& model) { return cpu_has_kernels(model); },
       py::call_guard<Lock>());
+  m.def("optimizer_changes", [] { return optimizer_changes(); }, py::call_guard<Lock>());
 }
 
 }  // namespace torch_ort

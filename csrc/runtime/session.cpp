@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "runtime/optimizers.h"
 #include "runtime/threads.h"
 
 namespace torch_ort {
@@ -43,6 +44,16 @@ void add_constants(Ort::SessionOptions& options, Session::Settings& settings) {
   options.AddExternalInitializersFromFilesInMemory(settings.constant_names, data, sizes);
 }
 
+void optimize(Ort::SessionOptions& options, const Provider& provider, std::string_view model,
+              const Session::Settings& settings) {
+  size_t largest = model.size();
+  for (const Ort::Value& constant : settings.constants)
+    largest = std::max(largest, constant.GetTensorSizeInBytes());
+  // Convolutions may be rewritten only where the compiler has prepared them: in its own CPU programs.
+  bool is_prepared = provider.is_cpu() && !settings.constants.empty();
+  allow_optimizers(options, is_prepared ? ORT_ENABLE_ALL : ORT_ENABLE_BASIC, largest);
+}
+
 // ORT's optimizers make passing copies of constants, some in the arena and some on the C library's heap.
 void release_free_pages() {
   Memory::host().empty_cache();
@@ -57,7 +68,8 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   Ort::SessionOptions options;
   // A memory pattern is kept for every shape ever seen, and offsets pointers that may be handles.
   options.DisablePerSessionThreads().DisableMemPattern().DisableCpuMemArena();
-  options.SetGraphOptimizationLevel(settings_.optimize ? ORT_ENABLE_ALL : ORT_DISABLE_ALL);
+  options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
+  if (settings_.optimize) optimize(options, provider, model, settings_);
   options.SetDeterministicCompute(settings_.deterministic);
   options.AddConfigEntry("session.use_env_allocators", "1");
   options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");

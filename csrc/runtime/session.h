@@ -15,7 +15,7 @@ namespace torch_ort {
 class Session {
  public:
   struct Settings {
-    // Whether ORT may rewrite the graph. That pays with constant weights, and otherwise only costs time.
+    // Whether the allowed optimizers run. That pays with constant weights, and otherwise only costs time.
     bool optimize = false;
     bool counted = true;
     bool deterministic = false;

@@ -1,6 +1,6 @@
 """Gives depthwise convolutions to our own kernel, except where ORT has a faster one."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from ..graph import Node, Value
@@ -14,7 +14,7 @@ def is_depthwise(weight: Value, groups: int) -> bool:
     return bool((weight.shape[1] == 1) & (weight.shape[0] <= groups * _MOST_FILTERS))
 
 
-def replace_depthwise(nodes: Sequence[Node], constants: Collection[Value]) -> list[Node]:
+def replace_depthwise(nodes: Sequence[Node], constants: Container[Value]) -> list[Node]:
     """ORT is fast only in its blocked layout, which needs constant weights and two dims."""
 
     def is_ours(node: Node) -> bool:

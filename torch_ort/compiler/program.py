@@ -12,8 +12,10 @@ import torch
 from .. import _C
 from ..graph import Node, Value
 from ..graph.symbols import Code
-from .constants import epilogues, fix_sizes, freeze, split_by_filters
+from .constants import Constants, Frozen, epilogues, filter_nodes, fix_sizes, split_by_filters
 from .depthwise import replace_depthwise
+from .fences import fence_casts, fence_convolutions
+from .filters import are_finite, fold_norms, hide_derived
 from .fuse import fuse
 from .legalize import legalize
 from .policy import is_trusted
@@ -61,7 +63,7 @@ class Program:
 
 
 def compile_program(
-    recording: tuple[Any, ...], provider: _C.Provider, frozen: Collection[int], fixed: bool
+    recording: tuple[Any, ...], provider: _C.Provider, frozen: Frozen, fixed: bool
 ) -> Program:
     """The program that runs `recording` on `provider`, with the storages in `frozen` slots as constants."""
     from ..graph.proto import is_constant, model_proto, sources
@@ -70,19 +72,18 @@ def compile_program(
     g, outputs = trace.g, trace.outputs()
     written = {write.slot for write in trace.writes}
     weights = {trace.inputs[value].slot for value in trace.weights()} - written
-    constants = freeze(trace, frozen)
+    constants = Constants(trace, frozen)
     nodes = legalize(g, g.nodes_for(outputs))
+    if not are_finite(nodes, constants):
+        constants = Constants(trace, {})
     in_place: set[Value] = set()
     if provider.is_cpu:
-        nodes = replace_depthwise(nodes, constants)
-        nodes = replace_winograd(g, nodes, constants, set(outputs))
-        nodes = pack_the_smaller(g, nodes, constants)
-        stages, in_place = split_updates(fuse(g, nodes, set(outputs), epilogues(nodes, constants)), trace)
-        if constants:
-            stages = [part for stage in stages for part in split_by_filters(stage, constants)]
+        stages, in_place = _stages_for_cpu(trace, nodes, constants, set(outputs))
     else:
         fix_sizes(nodes, everywhere=fixed)
+        nodes = fold_norms(g, nodes, constants, outputs)
         stages = split_by_provider(nodes, functools.partial(is_trusted, provider))
+    stages = [stage._replace(nodes=fence_casts(g, stage.nodes)) for stage in stages]
 
     feeds = [[v for v in sources(stage.nodes) if not is_constant(v)] for stage in stages]
     kept = {*outputs, *(value for values in feeds for value in values)}
@@ -92,17 +93,35 @@ def compile_program(
     position = {value: i for i, value in enumerate(values)}
     models = [
         Model(
-            model_proto(stage.nodes, fetched, constants).SerializeToString(),
+            model_proto(stage.nodes, fetched, constants.inputs).SerializeToString(),
             stage.on_cpu,
-            [position[v] for v in fed if v not in constants],
+            [position[v] for v in fed if v not in constants.inputs],
             [position[v] for v in fetched],
-            [position[v] for v in fed if v in constants],
+            [position[v] for v in fed if v in constants.inputs],
         )
         for stage, fed, fetched in zip(stages, feeds, fetches, strict=True)
     ]
     code = g.symbols.compile([])
-    ports = _ports(trace, code, values, in_place, _on_cpu(stages) | constants)
+    ports = _ports(trace, code, values, in_place, _on_cpu(stages) | constants.inputs)
     return Program(code, ports, models, [(c.error, c.message) for c in g.checks], sorted(weights))
+
+
+def _stages_for_cpu(
+    trace: Trace, nodes: list[Node], constants: Constants, outputs: set[Value]
+) -> tuple[list[Stage], set[Value]]:
+    """The CPU provider's sessions, and the values that are computed in place."""
+    g = trace.g
+    if constants.inputs:
+        nodes = replace_winograd(g, nodes, constants, outputs)
+        nodes = fold_norms(g, hide_derived(g, nodes, constants), constants, outputs)
+    nodes = replace_depthwise(nodes, constants)
+    nodes = pack_the_smaller(g, nodes, constants.inputs)
+    nodes = fuse(g, nodes, outputs, {*filter_nodes(nodes, constants), *epilogues(nodes, constants)})
+    stages, in_place = split_updates(nodes, trace)
+    if constants.inputs:
+        parts = [part for stage in stages for part in split_by_filters(stage, constants)]
+        stages = [part._replace(nodes=fence_convolutions(g, part.nodes, constants)) for part in parts]
+    return stages, in_place
 
 
 def _on_cpu(stages: Sequence[Stage]) -> set[Value]:

@@ -1,16 +1,19 @@
-"""Gives 3x3 convolutions with constant filters to Winograd's algorithm (csrc/kernels/winograd.cpp)."""
+"""Gives 3x3 convolutions with constant filters to Winograd's algorithm (csrc/kernels/winograd.cpp).
+
+Its error is relative to the largest value near a window, not in it, so the user must have allowed that.
+"""
 
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 
 import torch
 
 from ..graph import Builder, Node, Value, hint
 from ..graph.builder import prune
 from ..graph.shapes import same
-from ..lower.context import KERNEL_DOMAIN
+from ..lower.context import KERNEL_DOMAIN, Graph
 
 # These three are the kernel's too. The usual points, 1 and 2, lose several times as much to rounding.
 _POINTS = (0.0, 0.625, -0.625, 1.5, -1.5)
@@ -29,10 +32,10 @@ _CHANNELS_LAST, _CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 
 
 def replace_winograd(
-    g: Builder, nodes: Sequence[Node], constants: Collection[Value], outputs: Collection[Value]
+    g: Graph, nodes: Sequence[Node], constants: Container[Value], outputs: Collection[Value]
 ) -> list[Node]:
     """`nodes`, with one kernel for each convolution that gains by it and the nodes that finish its result."""
-    convolutions = [node for node in nodes if _pays(node, constants)]
+    convolutions = [node for node in nodes if g.approximable.get(node.outputs[0]) and _pays(node, constants)]
     if not convolutions:
         return list(nodes)
     readers: dict[Value, list[Node]] = defaultdict(list)
@@ -58,9 +61,9 @@ def replace_winograd(
     return prune(result, outputs)
 
 
-def _pays(node: Node, constants: Collection[Value]) -> bool:
+def _pays(node: Node, constants: Container[Value]) -> bool:
     """Any size is computed right, so those of the input are only hints."""
-    if node.op != "Conv" or node.operands[1].source("Transpose") not in constants:
+    if node.op != "Conv" or node.operands[1] not in constants:
         return False
     filters, channels, *kernel = map(hint, node.operands[1].shape)
     if kernel != [3, 3] or {node.attrs["group"], *node.attrs["strides"], *node.attrs["dilations"]} != {1}:

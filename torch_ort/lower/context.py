@@ -63,6 +63,7 @@ class Graph(Builder):
         """Whether the graph runs on the CPU provider, which has the kernels of csrc/kernels."""
         self.checks: list[Check] = []
         self.weights: list[Value] = []
+        self.approximable: dict[Value, bool] = {}
         # The op that is being lowered:
         self.op_name = ""
         self.results: list[Result | None] = []
@@ -138,6 +139,11 @@ class Graph(Builder):
     def weight(self, *values: Value | None) -> None:
         """Says that ORT is faster with these as constants, which they become if they stop changing."""
         self.weights += [value for value in values if value is not None]
+
+    def approximate(self, value: Value) -> Value:
+        """Lets `value` be computed less exactly, if every op that asks for it `may_approximate`."""
+        self.approximable[value] = self.may_approximate and self.approximable.get(value, True)
+        return value
 
     def random_key(self) -> Int:
         """64 fresh bits for each call of the op, from its generator."""

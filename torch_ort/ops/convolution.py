@@ -49,7 +49,7 @@ def _convolve(g: Graph, x: Value, weight: Value, bias: Value | None, window: Win
     if x.dtype == torch.float32:
         g.weight(weight, bias)
         operands = [x, weight] if bias is None else [x, weight, bias]
-        return g.op("Conv", *operands, shape=shape, group=groups, **window.attributes)
+        return g.approximate(g.op("Conv", *operands, shape=shape, group=groups, **window.attributes))
     # ORT has Conv for no other dtype.
     filters = _by_group(weight, 0, groups)
     columns = window.unfold(g, x).reshape([shape[0], groups, filters.shape[2], volume(shape[2:])])
