@@ -19,8 +19,8 @@ inline void store(float* to, Floats x) { std::memcpy(to, &x, sizeof x); }
 inline Floats truth(Ints mask) { return (Floats)(mask & (Ints)splat(1)); }
 inline Floats abs(Floats x) { return (Floats)((Ints)x & INT32_MAX); }
 inline Floats with_sign_of(Floats sign, Floats x) { return (Floats)((Ints)x | ((Ints)sign & INT32_MIN)); }
-inline Floats maximum(Floats a, Floats b) { return (a > b) | (a != a) ? a : b; }
-inline Floats minimum(Floats a, Floats b) { return (a < b) | (a != a) ? a : b; }
+inline Floats maximum(Floats a, Floats b) { return (a >= b) | (a != a) ? a : b; }
+inline Floats minimum(Floats a, Floats b) { return (a <= b) | (a != a) ? a : b; }
 
 inline Floats sqrt(Floats x) {
 #ifdef TORCH_ORT_SQRT

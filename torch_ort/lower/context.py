@@ -83,6 +83,15 @@ class Graph(Builder):
         self.nodes.append(alias.node)
         return alias
 
+    def where(
+        self, condition: Value, a: Value | Number, b: Value | Number, dtype: torch.dtype | None = None
+    ) -> Value:
+        """ORT's Where keeps a -0 only in its last operand. In float32 our fused kernel takes its place."""
+        where = super().where
+        if not isinstance(a, Value) or a.dtype != torch.float64:
+            return where(condition, a, b, dtype)
+        return where(~condition, 1, a) * where(condition, 1, b, a.dtype)
+
     def write(self, operand: Value, value: Value) -> None:
         """Overwrites the tensor that the op was given as `operand`. `value` is cast and broadcast to fit."""
         self.writes[self.views[operand][0]] = value

@@ -7,6 +7,8 @@ import torch
 
 from ..lower import Number, Value
 
+_REST_OF_PI = math.sin(math.pi)
+
 
 def maximum(a: Value, b: Value | Number) -> Value:
     return a.g.op("Max", a, b)
@@ -30,6 +32,11 @@ def is_negative(x: Value) -> Value:
     return x + 1 / x < 0
 
 
+def odd(x: Value, of_size: Value) -> Value:
+    """An odd function of `x`, from its value at `abs(x)`."""
+    return x.g.where(is_negative(x), -of_size, of_size)
+
+
 def floor(x: Value) -> Value:
     return x.g.op("Floor", x)
 
@@ -48,12 +55,23 @@ def trunc(x: Value) -> Value:
     return x.g.where(x > 0, floor(x), ceil(x))
 
 
+def _wave(op: str, x: Value, phase: float) -> Value:
+    """The node `op`, which is sin(x + phase * pi)."""
+    if x.dtype != torch.float64:
+        return x.g.op(op, x)
+    # Below 15, ORT takes `math.pi` for pi, so the tangent of its half would be infinite.
+    turns = floor(x / math.pi + (0.5 + phase))
+    rest = x - (turns - phase) * math.pi - (turns - phase) * _REST_OF_PI
+    near = x.g.op("Sin", rest) * (1 - 2 * (turns - 2 * floor(turns * 0.5)))
+    return x.g.where(abs(x) >= 15, x.g.op(op, x), near)
+
+
 def sin(x: Value) -> Value:
-    return x.g.op("Sin", x)
+    return _wave("Sin", x, 0)
 
 
 def cos(x: Value) -> Value:
-    return x.g.op("Cos", x)
+    return _wave("Cos", x, 0.5)
 
 
 def atan(x: Value) -> Value:
@@ -62,7 +80,8 @@ def atan(x: Value) -> Value:
     # ORT has it only for float32. What that misses by is so small an angle that it equals its tangent.
     x = x.g.op("Clip", x, -1e30, 1e30)
     angle = atan(x.cast(torch.float32)).cast(x.dtype)
-    return angle + (x * cos(angle) - sin(angle)) / (cos(angle) + x * sin(angle))
+    sine, cosine = x.g.op("Sin", angle), x.g.op("Cos", angle)
+    return angle - (sine - x * cosine) / (cosine + x * sine)
 
 
 def tanh(x: Value) -> Value:

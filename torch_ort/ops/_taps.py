@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..lower import Graph, Int, Value
+from ._sums import total
 from ._windows import pad_planes, scatter_sum
 
 
@@ -28,7 +29,9 @@ def _gather(x: Value, dim: int, taps: Taps) -> Value:
     if taps.weights is not None:
         terms = terms * taps.weights.reshape([*taps.weights.shape, *[1] * len(trailing)])
     width = taps.positions.shape[1]
-    return terms.squeeze(dim) if isinstance(width, int) and width == 1 else terms.reduce("ReduceSum", [dim])
+    if isinstance(width, int) and width == 1:
+        return terms.squeeze(dim)
+    return terms.reduce("ReduceSum", [dim]) if x.is_float else total(terms, [dim])
 
 
 def _scatter(grad: Value, dim: int, taps: Taps) -> Value:

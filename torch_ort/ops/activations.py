@@ -246,7 +246,7 @@ def softshrink(g: Graph, x: Value, limit: Number) -> Value:
         (limit >= 0) & (limit <= largest),
         f"lambda must be in range [0, {largest}] for input dtype {g.dtype}, but found {limit}",
     )
-    return x - g.op("Clip", x, -limit, limit)
+    return g.where(abs(x) > limit, x - g.op("Clip", x, -limit, limit), x * 0)
 
 
 @lowering(aten.hardshrink_backward, aten.softshrink_backward, elementwise=True)
@@ -277,4 +277,4 @@ def glu_backward(g: Graph, grad: Value, x: Value, dim: int) -> Value:
     linear, gate = _halves(x, dim)
     require(grad.shape == linear.shape, f"Expected grad_output of size {linear.shape}, but got {grad.shape}")
     gate = sigmoid(gate)
-    return g.concat([grad * gate, grad * linear * gate * (1 - gate)], dim)
+    return g.concat([grad * gate, (1 - gate) * gate * linear * grad], dim)

@@ -110,7 +110,7 @@ def pow_(g: Graph, x: Value, exponent: Value) -> Value:
 @lowering(aten.ldexp.Tensor, elementwise=True, promote="float")
 def ldexp(g: Graph, x: Value, exponent: Value) -> Value:
     two = g.scalar(2, x.dtype)
-    if g.dtype_of(exponent).is_floating_point:
+    if g.dtype_of(exponent).is_floating_point or not g.dtype_of(x).is_floating_point:
         return x * two**exponent
     # 2**exponent may overflow where the product does not.
     limit = 3 * (math.frexp(torch.finfo(x.dtype).max)[1] - 2)

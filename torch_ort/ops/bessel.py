@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from ..lower import Value
-from ._elementary import cos, isinf, polynomial, sin
+from ._elementary import cos, isinf, odd, polynomial, sin
 from ._series import chebyshev, in_float64
 
 aten = torch.ops.aten
@@ -31,7 +31,9 @@ def _power_series(x: Value, order: int, sign: int, weight: Callable[[int], float
 def _logarithmic_series(x: Value, order: int, sign: int) -> Value:
     """What K (`sign` 1) and Y (`sign` -1) have beside their pole."""
     rest = _power_series(x, order, sign, lambda k: (_digamma(k + 1) + _digamma(k + order + 1)) / 2)
-    return (x * 0.5).log() * _power_series(x, order, sign) - rest
+    # Half of the least subnormal is zero, which PyTorch avoids for Y alone.
+    log_of_half = (x * 0.5).log() if sign > 0 else x.log() - math.log(2)
+    return log_of_half * _power_series(x, order, sign) - rest
 
 
 def _hankel_integral(order: int, z: complex) -> complex:
@@ -66,7 +68,7 @@ def modified_second_kind(x: Value, order: int, scaled: bool) -> Value:
     near = 1 / x + _logarithmic_series(x, 1, 1) if order else -_logarithmic_series(x, 0, 1)
     far = _beyond(_K_LIMIT, x, lambda y: _hankel_integral(order, 0.5 / y).real) * (math.pi / 2 / x).sqrt()
     near, far = (near * x.exp(), far) if scaled else (near, far * (-x).exp())
-    return x.g.where(x.eq(0), math.inf, x.g.where(x <= _K_LIMIT, near, far))
+    return x.g.where(x < 0, math.nan, x.g.where(x.eq(0), math.inf, x.g.where(x <= _K_LIMIT, near, far)))
 
 
 def _waves(x: Value, order: int) -> tuple[Value, Value]:
@@ -80,7 +82,7 @@ def _waves(x: Value, order: int) -> tuple[Value, Value]:
 def first_kind(x: Value, order: int) -> Value:
     size = abs(x)
     result = x.g.where(size <= _J_LIMIT, _power_series(size, order, -1), _waves(size, order)[0])
-    return x.g.where(x < 0, -result, result) if order else result
+    return odd(x, result) if order else result
 
 
 def second_kind(x: Value, order: int) -> Value:

@@ -83,9 +83,12 @@ def clamp(g: Graph, x: Value, low: Value | None, high: Value | None) -> Value:
 @lowering(aten.clamp, elementwise=True)
 def clamp_by_numbers(g: Graph, x: Value, low: Value | None, high: Value | None) -> Value:
     require_not_bool(g)
-    for bound in (low, high):
-        if bound is not None:
-            require_fits(number_of(bound), g.dtype)
+    numbers = [number_of(bound) for bound in (low, high) if bound is not None]
+    for number in numbers:
+        require_fits(number, g.dtype)
+    if x.dtype == torch.float64 and all(number == number for number in numbers):
+        # Between 0 and -0, ORT's Max chooses by position.
+        return g.op("Clip", x, -math.inf if low is None else low, math.inf if high is None else high)
     return clamp(g, x, low, high)
 
 
@@ -107,10 +110,9 @@ def heaviside(g: Graph, x: Value, at_zero: Value) -> Value:
 def _choose(g: Graph, condition: Value, a: Value, b: Value) -> Value:
     if a.dtype == torch.bool:  # ORT has no Where for bool.
         return (condition & a) | (~condition & b)
-    fuses = g.own_kernels and a.dtype == torch.float32
-    if fuses or not a.is_float:
+    if g.own_kernels or a.dtype != torch.float32:
         return g.where(condition, a, b)
-    # ORT's Where keeps the sign of a zero only in its last operand.
+    # What the provider leaves to ORT's own Where keeps a -0 only in its last operand.
     return g.where(~condition, 1, a) * g.where(condition, 1, b)
 
 

@@ -102,7 +102,7 @@ def ctc_loss(
     if not _is_regular(*arguments):
         return NotImplemented
     likelihood, log_alpha = _Lattice(*arguments).forward()
-    return -likelihood, log_alpha
+    return -likelihood.masked_fill(likelihood == inf, nan), log_alpha
 
 
 @composite(aten._ctc_loss_backward.default, aten._ctc_loss_backward.Tensor)
@@ -124,6 +124,6 @@ def ctc_loss_backward(
     visits = (log_alpha.transpose(0, 1) + lattice.backward() + loss).exp()
     expected = torch.zeros_like(log_probs).scatter_add(2, lattice.labels.expand_as(visits), visits)
     is_impossible = loss == inf
-    result = (log_probs.exp() - expected).masked_fill(is_impossible | (log_probs == -inf), nan)
+    result = (log_probs.exp() - expected).masked_fill(~loss.isfinite() | (log_probs == -inf), nan)
     is_used = lattice.running() & ~is_impossible if zero_infinity else lattice.running()
     return torch.where(is_used, result * grad[:, None], 0)

@@ -87,9 +87,10 @@ def gcd(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     require(is_integer, f"gcd and lcm are not implemented for {dtype}", NotImplementedError)
     device = b.device if a.is_cpu else a.device
     a, b = torch.broadcast_tensors(a.to(device, dtype), b.to(device, dtype))
-    while (unfinished := b != 0).any():
-        a, b = torch.where(unfinished, b, a), a.fmod(torch.where(unfinished, b, 1))
-    return a.abs()
+    a, b = a.abs(), b.abs()
+    while (unfinished := a != 0).any():
+        a, b = b.fmod(torch.where(unfinished, a, 1)), torch.where(unfinished, a, b)
+    return b
 
 
 @composite(aten.lcm)

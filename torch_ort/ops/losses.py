@@ -36,7 +36,7 @@ def mse_loss(g: Graph, x: Value, target: Value, reduction: int) -> Out:
 
 @lowering(aten.mse_loss_backward, promote="common", meta=False)
 def mse_loss_backward(g: Graph, grad: Value, x: Value, target: Value, reduction: int) -> Out:
-    return _gradient(g, 2 * (x - target), grad, x, reduction)
+    return _gradient(g, x - target, 2 * grad, x, reduction)
 
 
 @lowering(aten.smooth_l1_loss, promote="common", meta=False)

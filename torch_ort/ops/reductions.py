@@ -5,6 +5,7 @@ import math
 import torch
 
 from ..lower import Graph, Number, Out, Value, composite, lowering, require, smax, smin
+from ._elementary import isinf
 from ._operands import require_not_bool
 from ._reducing import (
     accumulated_dtype,
@@ -82,7 +83,7 @@ def _define_moments(op: torch._ops.OpOverload, root: bool, with_mean: bool) -> N
         dims, wide = dims_or_all(x, dims), x.cast(torch.float64)
         center = mean(wide, dims, keepdim=True)
         if x.dtype == torch.float64:  # Makes up for the sum's rounding, so that equal numbers do not vary.
-            center = center + mean(wide - center, dims, keepdim=True)
+            center = center + g.where(isinf(center), 0, mean(wide - center, dims, keepdim=True))
         freedom = smax(count(x, dims) - (1 if correction is None else correction), 0)
         variance = total_of_squares(wide - center, dims, keepdim) / freedom
         results = [variance.sqrt() if root else variance, center.reshape(variance.shape)]

@@ -14,6 +14,7 @@ aten = torch.ops.aten
 # B2, B4, ..., the coefficients of the asymptotic series, which are exact in float64 from _SHIFT on.
 _BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6]
 _SHIFT = 10
+_OVERFLOWING_ORDER = torch.finfo(torch.float64).max ** (1 / 23)
 
 
 @lowering(aten.erf, elementwise=True, promote="float")
@@ -66,7 +67,8 @@ def lgamma(x: Value) -> Value:
     stirling = (z - 0.5) * (z.log() - 1) + (math.log(2 * math.pi) - 1) / 2 + series
     positive = g.where(size.eq(1) | size.eq(2), 0, stirling - g.where(is_small, rising.log(), 0))
     reflected = math.log(math.pi) - size.log() - abs(sin(_angle(x))).log() - positive
-    return g.where((x <= 0) & x.eq(floor(x)) | isinf(x), math.inf, g.where(x < 0, reflected, positive))
+    # Next to zero both sides are -log|x|, and a subnormal angle would lose digits.
+    return g.where((x <= 0) & x.eq(floor(x)) | isinf(x), math.inf, g.where(x < -1e-20, reflected, positive))
 
 
 @composite(aten.mvlgamma)
@@ -106,6 +108,8 @@ def _zeta(s: Value, q: Value) -> Value:
     negative_terms = _zeta_of_positive(s, ceil(q) - q) - _zeta_of_positive(s, 1 - q)
     total = _zeta_of_positive(s, g.where(q < 0, fraction, q))
     total = g.where(q < 0, total + g.scalar(-1, s.dtype) ** s * negative_terms, total)
+    # Where every term is zero, PyTorch's own series multiplies one by a factor that has overflowed.
+    total = g.where(total.eq(0) & (isinf(q) | (s > _OVERFLOWING_ORDER)), math.nan, total)
     return g.where(s < 1, math.nan, g.where(s.eq(1) | (q <= 0) & q.eq(floor(q)), math.inf, total))
 
 

@@ -7,7 +7,7 @@ import torch
 from torch._ops import OpOverloadPacket
 
 from ..lower import Graph, Number, Value, lowering
-from ._elementary import atan, ceil, cos, expm1, floor, log1p, nearest, sign, sin, tanh, trunc
+from ._elementary import atan, ceil, cos, expm1, floor, log1p, nearest, odd, sign, sin, tanh, trunc
 from ._operands import require_float, require_not_bool
 
 aten = torch.ops.aten
@@ -29,7 +29,7 @@ def _cosh(x: Value) -> Value:
 def _asinh(x: Value) -> Value:
     size = abs(x)
     near = log1p(size + x * x / (1 + (1 + x * x).sqrt()))
-    return x.g.where(size > _HUGE, size.log() + math.log(2), near) * sign(x)
+    return odd(x, x.g.where(size > _HUGE, size.log() + math.log(2), near))
 
 
 def _acosh(x: Value) -> Value:

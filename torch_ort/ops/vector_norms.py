@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..lower import Graph, Number, Value, composite, lowering, require, wrap_dim
 from ._reducing import extreme
-from ._sums import axes_of, reduced_shape, total, total_of_squares
+from ._sums import count, reduced_shape, total, total_of_squares
 
 aten = torch.ops.aten
 
@@ -20,7 +20,7 @@ def _norm(g: Graph, x: Value, p: float, dims: list[int] | None, keepdim: bool) -
         return g.full(reduced_shape(x, dims, keepdim), math.inf if p < 0 else 0, x.dtype)
     if p == 0:
         return total(x.ne(0).cast(x.dtype), dims, keepdim)
-    if p == 1 or not axes_of(x, dims):
+    if p == 1 or count(x, dims) == 1:
         return total(abs(x), dims, keepdim)
     if p == 2:
         return total_of_squares(x, dims, keepdim).sqrt()
@@ -54,32 +54,46 @@ def _rows_at_once(differences_per_row: int) -> int:
     return max(1, _MOST_DIFFERENCES // max(1, differences_per_row))
 
 
-def _length(differences: Tensor, p: float) -> Tensor:
+def _length(differences: Tensor, p: float, skip_nan: bool) -> Tensor:
     if differences.shape[-1] == 0:
         return differences.sum(-1)
+    if skip_nan:
+        differences = differences.masked_fill(differences.isnan(), 0)
+    if p == 0:  # Unlike the norm, this does not count a NaN as one.
+        return differences.abs().ceil().clamp_max(1).sum(-1)
     return torch.linalg.vector_norm(differences, p, dim=-1)
+
+
+def _distances(a: Tensor, b: Tensor, p: float, skip_nan: bool) -> Tensor:
+    require(a.is_floating_point() and b.is_floating_point(), "cdist only supports floating-point dtypes")
+    require(a.dtype == b.dtype, f"cdist expects one dtype, but got {a.dtype} and {b.dtype}")
+    require(p >= 0, "cdist only supports non-negative p values")
+    b = torch.broadcast_tensors(a[..., :1, :], b)[1] if a.shape[-2] else b
+    parts = a.split(_rows_at_once(b.numel()), -2)
+    return torch.cat([_length(part.unsqueeze(-2) - b.unsqueeze(-3), p, skip_nan) for part in parts], -2)
 
 
 @composite(aten._cdist_forward)
 def cdist(a: Tensor, b: Tensor, p: float, mode: int | None) -> Tensor:
-    require(a.is_floating_point() and b.is_floating_point(), "cdist only supports floating-point dtypes")
-    require(a.dtype == b.dtype, f"cdist expects one dtype, but got {a.dtype} and {b.dtype}")
-    require(p >= 0, "cdist only supports non-negative p values")
     require(mode in (None, 0, 1, 2), f"possible modes: 0, 1, 2, but was: {mode}")
-    b = torch.broadcast_tensors(a[..., :1, :], b)[1] if a.shape[-2] else b
-    parts = a.split(_rows_at_once(b.numel()), -2)
-    return torch.cat([_length(part.unsqueeze(-2) - b.unsqueeze(-3), p) for part in parts], -2)
+    return _distances(a, b, p, skip_nan=math.isinf(p))
 
 
 def _slopes(differences: Tensor, p: float, lengths: Tensor) -> Tensor:
     """The derivative of `lengths` by `differences`, taken as zero where there is none."""
-    signs, sizes = differences.sign(), differences.abs()
-    if p in (0, 1):
-        return signs * p
-    if math.isinf(p):
-        return signs * (sizes == lengths)
-    slopes = differences / lengths if p == 2 else signs * (sizes / lengths) ** (p - 1)
-    return slopes.masked_fill(differences == 0, 0)
+    if p == 0:
+        return torch.zeros_like(differences)
+    sizes = differences.abs()
+    signs = torch.where(sizes > 0, differences.sign(), differences)  # A NaN stays.
+    if p == 1:
+        slopes = signs
+    elif p == 2:
+        slopes = differences / lengths
+    elif math.isinf(p):
+        slopes = signs * (1 - (sizes - lengths).abs().ceil().clamp_max(1))
+    else:
+        slopes = signs * sizes ** (p - 1) / lengths ** (p - 1)
+    return slopes.masked_fill((lengths == 0) | (sizes == 0) if p < 1 else lengths == 0, 0)
 
 
 @composite(aten._cdist_backward)
@@ -103,7 +117,7 @@ def _pairs(x: Tensor) -> Tensor:
 
 @composite(aten._pdist_forward)
 def pdist(x: Tensor, p: float = 2) -> Tensor:
-    return cdist(x, x, p, None).flatten().index_select(0, _pairs(x))
+    return _distances(x, x, p, skip_nan=False).flatten().index_select(0, _pairs(x))
 
 
 @composite(aten._pdist_backward)
