@@ -127,7 +127,7 @@ def test_overlapping_writes_are_refused(device):
     with pytest.raises(RuntimeError, match="more than one element"):
         x.expand(2, 4).add_(1)
     with pytest.raises(RuntimeError, match="more than one element"):
-        x.expand(2, 4).index_fill_(0, torch.tensor([0], device=device), 1)
+        x.expand(2, 4).put_(torch.tensor([0], device=device), x.new_ones(1))
     with pytest.raises(RuntimeError, match="some elements of the input"):
         x[1:].add_(x[:-1])
 

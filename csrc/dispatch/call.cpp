@@ -1,6 +1,8 @@
 #include "dispatch/call.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/MemoryOverlap.h>
+#include <ATen/TracerMode.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 
 #include "device/generator.h"
@@ -19,6 +21,13 @@ namespace {
 using torch::jit::Stack;
 
 constexpr size_t kMostRules = 64;
+constexpr auto kDecomposition = c10::DispatchKey::CompositeExplicitAutograd;
+
+// The tracer turns itself off below an op that it records. Of others, such as `convolution`, it sees only
+// what they call.
+bool is_traced_by_its_parts(const c10::OperatorHandle& op) {
+  return at::tracer::impl::is_dispatch_enabled() && op.hasKernelForDispatchKey(kDecomposition);
+}
 
 void check_scalars_fit(const Definition& definition, const Stack& stack, c10::ScalarType dtype) {
   for (size_t i = 0; i < stack.size(); ++i) {
@@ -142,10 +151,10 @@ bool record_call(const Overload& overload, Stack& stack, Results& results) {
     }
   } else {
     for (size_t i = 0; i < results.size(); ++i)
-      fit_destination(overload, results[i], layouts[i], call.device, call.tensors);
+      fit_destination(overload, results[i], layouts[i], call.device);
   }
   if (!rule || DryRun::active()) return true;
-  for (int operand : rule->written) check_writable(overload, call.tensors[operand]);
+  for (int operand : rule->written) at::assert_no_internal_overlap(call.tensors[operand]);
   ++*overload.calls;
   submit(call, std::move(rule), results);
   return true;
@@ -157,7 +166,7 @@ bool run_composite(const Overload& overload, Stack& stack, Results& results) {
   for (size_t i = 0; i < results.size(); ++i) {
     const at::Tensor& value = stack[i].toTensor();
     Layout layout{{value.scalar_type()}, at::DimVector(value.sizes()), at::DimVector(value.strides())};
-    fit_destination(overload, results[i], layout, value.get_device(), {});
+    fit_destination(overload, results[i], layout, value.get_device());
     results[i].copy_(value);
   }
   Lock lock;
@@ -170,6 +179,9 @@ bool run_composite(const Overload& overload, Stack& stack, Results& results) {
 void call(const Overload& overload, const c10::OperatorHandle& op, Stack& stack) {
   const c10::FunctionSchema& schema = op.schema();
   if (DryRun::active() && schema.is_mutable()) return finish(schema, stack, {});
+  if (is_traced_by_its_parts(op)) return op.callBoxedForDispatchKey(kDecomposition, stack);
+  overload.overlap.check(schema, stack);
+  if (overload.overlap.write_expanded(op, stack)) return;
   Results results = destinations(overload, schema, stack);
   Stack arguments = definition_arguments(overload, schema, stack, results);
   bool is_composite = overload.definition->lowering < 0 || !record_call(overload, arguments, results);

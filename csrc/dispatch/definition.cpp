@@ -25,7 +25,8 @@ void serve(const c10::OperatorHandle& op, Definition* definition, Form form, std
   static auto& overloads = *new std::map<std::string, Overload>;
   static auto& libraries = *new std::map<std::string, torch::Library>;
   std::string name = name_of(op);
-  Overload overload{definition, form, name, std::move(sources), &stats().ops[name]};
+  Overload overload{
+      definition, form, name, std::move(sources), &stats().ops[name], {op, definition->elementwise}};
   if (auto found = overloads.find(name); found != overloads.end()) {
     // A definition of its own takes the place of a derived form.
     if (form == Form::Direct) found->second = std::move(overload);
@@ -34,7 +35,7 @@ void serve(const c10::OperatorHandle& op, Definition* definition, Form form, std
   std::string space(*op.operator_name().getNamespace());
   auto library =
       libraries.try_emplace(space, torch::Library::IMPL, space, DispatchKey::PrivateUse1, __FILE__, __LINE__);
-  auto kernel = std::make_unique<Kernel>(overloads[name] = std::move(overload));
+  auto kernel = std::make_unique<Kernel>(overloads.emplace(name, std::move(overload)).first->second);
   library.first->second.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
 }
 

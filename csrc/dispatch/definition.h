@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "dispatch/overlap.h"
+
 namespace torch_ort {
 
 // Where the shapes of an op's results come from.
@@ -45,7 +47,8 @@ struct Overload {
   std::string name;
   // For the `out=` form: where each argument of the definition is among its own, or -1.
   std::vector<int> sources;
-  int64_t* calls = nullptr;
+  int64_t* calls;
+  OverlapRule overlap;
 };
 
 // Serves an op, and its in-place and `out=` forms, by a definition.

@@ -33,7 +33,7 @@ Stack definition_arguments(const Overload& overload, const c10::FunctionSchema& 
 }
 
 void fit_destination(const Overload& overload, const at::Tensor& destination, const Layout& result,
-                     c10::DeviceIndex device, c10::ArrayRef<at::Tensor> operands) {
+                     c10::DeviceIndex device) {
   const Definition& definition = *overload.definition;
   TORCH_CHECK(destination.device() == c10::Device(kOrt, device), overload.name,
               ": Expected all tensors to be on the same device, but found at least two devices, ",
@@ -52,17 +52,7 @@ void fit_destination(const Overload& overload, const at::Tensor& destination, co
   } else if (at::native::resize_output(destination, result.sizes)) {
     destination.unsafeGetTensorImpl()->set_sizes_and_strides(at::IntArrayRef(result.sizes), result.strides);
   }
-  check_writable(overload, destination);
-  if (!definition.elementwise) return;
-  for (const at::Tensor& operand : operands) at::assert_no_partial_overlap(destination, operand);
-}
-
-void check_writable(const Overload& overload, const at::Tensor& tensor) {
-  if (at::has_internal_overlap(tensor) != at::MemOverlap::Yes) return;
-  for (const char* allowed : {"::fill_", "::zero_"}) {
-    if (overload.name.find(allowed) != std::string::npos) return;
-  }
-  at::assert_no_internal_overlap(tensor);
+  at::assert_no_internal_overlap(destination);
 }
 
 void finish(const c10::FunctionSchema& schema, Stack& stack, Results fresh) {

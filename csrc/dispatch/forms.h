@@ -17,10 +17,7 @@ torch::jit::Stack definition_arguments(const Overload& overload, const c10::Func
 
 // Checks that a result may go to `destination`, and resizes that if it is an `out=`.
 void fit_destination(const Overload& overload, const at::Tensor& destination, const Layout& result,
-                     c10::DeviceIndex device, c10::ArrayRef<at::Tensor> operands);
-
-// Refuses a tensor whose elements share memory, unless the op writes the same value to all of them.
-void check_writable(const Overload& overload, const at::Tensor& tensor);
+                     c10::DeviceIndex device);
 
 // Replaces the arguments on `stack` by what the op returns: the arguments that it aliases, and `fresh`
 // tensors.

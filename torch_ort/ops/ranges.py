@@ -100,6 +100,7 @@ def _define_out_form(form: OpOverload, op: OpOverload) -> None:
 
 _define_out_form(aten.arange.out, aten.arange.default)
 _define_out_form(aten.arange.start_out, aten.arange.start_step)
+_define_out_form(aten.range.out, aten.range.step)
 _define_out_form(aten.linspace.out, aten.linspace.default)
 _define_out_form(aten.logspace.out, aten.logspace.default)
 
