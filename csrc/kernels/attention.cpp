@@ -1,6 +1,8 @@
 // Attention and its gradient. A block of queries at a time keeps the scores in the cache, needs little
 // memory, and skips what a causal mask hides. Heads are read where they lie, with no transposes.
 #include <array>
+#include <bit>
+#include <cmath>
 #include <vector>
 
 #include "kernels/rows.h"
@@ -10,6 +12,22 @@ namespace torch_ort {
 namespace {
 
 constexpr int64_t kBlockRows = 96;
+
+// PyTorch's CPU kernel takes keys in spans of this many. A query reaches to the end of its own span: the keys
+// that the causal mask hides there have a weight of zero, through which a NaN or an infinity still spreads.
+constexpr int64_t kSpan = 512;
+constexpr int64_t kBlocksPerSpan = (kSpan + kBlockRows - 1) / kBlockRows;
+
+bool is_finite(Submatrix x) {
+  constexpr uint32_t kExponent = 0x7f800000;
+  uint32_t found = 0;
+  for (int64_t row = 0; row < x.rows; ++row) {
+    const float* values = x.data + row * x.row_stride;
+    for (int64_t i = 0; i < x.columns; ++i)
+      found |= (std::bit_cast<uint32_t>(values[i]) & kExponent) == kExponent;
+  }
+  return !found;
+}
 
 enum Dim { kBatch, kHead, kPosition, kWidth };
 
@@ -69,7 +87,9 @@ class Problem {
   int64_t head_count() const { return shape()[kBatch] * shape()[kHead]; }
   int64_t length() const { return shape()[kPosition]; }
   int64_t key_length() const { return key_.sizes[kPosition]; }
-  int64_t blocks_per_head() const { return (length() + kBlockRows - 1) / kBlockRows; }
+  int64_t blocks_per_head() const {
+    return length() / kSpan * kBlocksPerSpan + (length() % kSpan + kBlockRows - 1) / kBlockRows;
+  }
   int64_t block_scores() const { return std::min(kBlockRows, length()) * key_length(); }
   int64_t block_cost() const { return block_scores() * (8 + shape()[kWidth] / 4); }
   float scale() const { return scale_; }
@@ -82,13 +102,33 @@ class Problem {
   }
 
   Block block(int64_t number) const {
-    int64_t matrix = number / blocks_per_head(), first = number % blocks_per_head() * kBlockRows;
+    int64_t matrix = number / blocks_per_head(), place = number % blocks_per_head();
     int64_t item = matrix / shape()[kHead], head = matrix % shape()[kHead];
-    int64_t rows = std::min(kBlockRows, length() - first);
+    int64_t first = place / kBlocksPerSpan * kSpan + place % kBlocksPerSpan * kBlockRows;
+    int64_t rows = std::min({kBlockRows, length() - first, kSpan - first % kSpan});
     auto shared = [&](const Heads<const float>& x) {
       return x.rows(item, head / (shape()[kHead] / x.sizes[kHead]), 0, seen_by(first + rows - 1));
     };
     return {item, head, first, query_.rows(item, head, first, rows), shared(key_), shared(value_)};
+  }
+
+  // Gives a block all the keys that it reaches if that matters: if any of their values, or of `others`, is
+  // not finite.
+  void extend(Block& block, std::initializer_list<Submatrix> others = {}) const {
+    const int64_t reach = reached_by(block.first);
+    if (block.keys.rows == reach) return;
+    if (is_finite(skipped(block, block.values)) && std::ranges::all_of(others, is_finite)) return;
+    block.keys.rows = block.values.rows = reach;
+  }
+
+  // The rows after a block's `keys` or `values` that it reaches.
+  Submatrix skipped(const Block& block, Submatrix x) const {
+    return {x.data + x.rows * x.row_stride, reached_by(block.first) - x.rows, x.columns, x.row_stride};
+  }
+
+  // PyTorch hides a key before it scales the scores, and only a positive scale leaves it hidden.
+  bool reveals_hidden_keys(int64_t position) const {
+    return scale_ <= 0 && seen_by(position) < reached_by(position);
   }
 
   // The place of a block's first query in the logsumexp.
@@ -118,6 +158,8 @@ class Problem {
   int64_t seen_by(int64_t position) const {
     return is_causal_ ? std::min(position + 1, key_length()) : key_length();
   }
+
+  int64_t reached_by(int64_t position) const { return seen_by(position / kSpan * kSpan + kSpan - 1); }
 
   const float* first_mask_row(const Block& block) const {
     if (mask_.shape.size() != 4) return nullptr;
@@ -151,8 +193,10 @@ struct Attention : Attributes {
     run_tasks(context, blocks, problem.block_cost(), [&](int64_t begin, int64_t end) {
       std::vector<float> scores(problem.block_scores());
       for (int64_t number = begin; number < end; ++number) {
-        const Block block = problem.block(number);
+        Block block = problem.block(number);
+        problem.extend(block);
         Submatrix weights = problem.score(block, scores.data(), [&](int64_t row, int64_t at, int64_t seen) {
+          if (problem.reveals_hidden_keys(block.first + row)) scores[at] = NAN;
           logsumexp[problem.start(block) + row] = loops.safe_softmax(&scores[at], &scores[at], seen);
         });
         write_product(weights, block.values, y, block, block.first, false);
@@ -179,9 +223,12 @@ struct AttentionBackward : Attributes {
         context, problem.head_count(), 2 * blocks * problem.block_cost(), [&](int64_t begin, int64_t end) {
           std::vector<float> scores(problem.block_scores()), slopes(scores.size());
           for (int64_t number = begin * blocks; number < end * blocks; ++number) {
-            const Block block = problem.block(number);
-            const int64_t rows = block.queries.rows, columns = block.keys.rows;
-            const Submatrix own_grad = grad.rows(block.item, block.head, block.first, rows);
+            Block block = problem.block(number);
+            const int64_t rows = block.queries.rows;
+            const Submatrix own_grad = grad.rows(block.item, block.head, block.first, rows),
+                            own_y = y.rows(block.item, block.head, block.first, rows);
+            problem.extend(block, {problem.skipped(block, block.keys), block.queries, own_grad, own_y});
+            const int64_t columns = block.keys.rows;
             loops.multiply(own_grad, block.values.transposed(), slopes.data(), columns, false);
             Submatrix weights =
                 problem.score(block, scores.data(), [&](int64_t row, int64_t at, int64_t seen) {
@@ -189,7 +236,7 @@ struct AttentionBackward : Attributes {
                   float expected = loops.gradient_sums(own(grad), own(y), 0, width).product;
                   loops.attention_backward(&scores[at], &slopes[at], logsumexp[problem.start(block) + row],
                                            expected, problem.scale(), seen);
-                  std::fill_n(slopes.begin() + at + seen, columns - seen, 0);
+                  for (int64_t i = at + seen; i < at + columns; ++i) slopes[i] = 0 * (slopes[i] - expected);
                 });
             if (block.first == 0) {
               // The products below write only the rows of the keys that this block sees.

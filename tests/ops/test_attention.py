@@ -158,3 +158,30 @@ def test_other_ops_refuse_nested_tensors():
     nested = torch._nested_tensor_from_mask(torch.randn(2, 5, 3).to("ort"), ~padding(2, 3).to("ort"))
     with pytest.raises(NotImplementedError, match="nested tensors"):
         nested.softmax(-1)
+
+
+def causal(*args, **options):
+    """On cpu in float64: in float32, its exp keeps or loses a NaN by the place in a vector."""
+    wide = [x.double() if x.is_cpu else x for x in args]
+    return F.scaled_dot_product_attention(*wide, is_causal=True, **options).to(args[0].dtype)
+
+
+# float32 runs our kernel, and float64 its twin.
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(("queries", "keys", "position"), [(128, 128, 110), (608, 608, 550), (128, 608, 300)])
+class TestCausalMask:
+    @pytest.mark.parametrize("special", [math.nan, math.inf])
+    @pytest.mark.parametrize("operand", range(4), ids=["query", "key", "value", "gradient"])
+    def test_special_values_spread_as_on_cpu(self, dtype, queries, keys, position, operand, special):
+        def attend(query, key, value, gradient):
+            operands = [x.detach().requires_grad_() for x in (query, key, value)]
+            y = causal(*operands)
+            return y, torch.autograd.grad(y, operands, gradient)
+
+        args = [torch.randn(1, 1, n, 4, dtype=dtype) for n in (queries, keys, keys, queries)]
+        args[operand][0, 0, position % args[operand].shape[2], 1] = special
+        assert_matches_cpu(attend, *args)
+
+    def test_a_negative_scale(self, dtype, queries, keys, position):
+        args = [torch.randn(1, 1, n, 4, dtype=dtype) for n in (queries, keys, keys)]
+        assert_matches_cpu(lambda *x: causal(*x, scale=-0.5), *args, grad=True)

@@ -4,12 +4,26 @@ csrc/device/attention.cpp sends here what the CPU would give to its fused kernel
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 
 from ..graph.shapes import Shape, inverse
-from ..lower import Graph, Int, Number, Out, Unsupported, Value, broadcast, holds, lowering, require, same
+from ..lower import (
+    Graph,
+    Int,
+    Number,
+    Out,
+    Unsupported,
+    Value,
+    broadcast,
+    holds,
+    lowering,
+    require,
+    same,
+    smin,
+)
 from ..lower.context import KERNEL_DOMAIN
 from ._nn import require_same_dtype
 from ._operands import require_float
@@ -22,6 +36,8 @@ aten = torch.ops.aten
 _NATURAL = [0, 1, 2, 3]
 # Its own inverse: [batch, length, heads, width], as projections leave them.
 _BY_POSITION = [0, 2, 1, 3]
+# How far a NaN spreads under a causal mask: see kSpan in csrc/kernels/attention.cpp.
+_SPAN = 512
 
 
 def _stacked(x: Value, heads: Int) -> Value:
@@ -66,14 +82,79 @@ def _factor(query: Value, scale: Number | None) -> Number:
     return query.shape[3] ** -0.5 if scale is None else scale
 
 
-def _scores(g: Graph, query: Value, key: Value, is_causal: bool, mask: Value | None, factor: Number) -> Value:
-    if mask is None and not is_causal:  # This spares a pass over the scores.
-        return head_product(g, query * factor, key, transpose=True)
-    scores = head_product(g, query, key, transpose=True) * factor
-    if is_causal:
+class _Part(NamedTuple):
+    """Some neighbouring queries, and the keys that they reach."""
+
+    first: int
+    query: Value
+    key: Value
+    value: Value
+    mask: Value | None
+    is_causal: bool
+
+    def rows_of(self, x: Value) -> Value:
+        return x.slice(2, self.first, self.first + self.query.shape[2])
+
+    def hide(self, scores: Value, filler: float) -> Value:
+        if not self.is_causal:
+            return scores
+        g = scores.g
         rows, columns = (g.arange(n) for n in scores.shape[2:])
-        scores = g.where(columns > rows.unsqueeze(1), -math.inf, scores)
-    return scores if mask is None else scores + mask.source("Expand").cast(scores.dtype)
+        return g.where(columns > (rows + self.first).unsqueeze(1), filler, scores)
+
+    def scores(self, g: Graph, factor: Number) -> Value:
+        if self.mask is None and not self.is_causal:  # This spares a pass over the scores.
+            return head_product(g, self.query * factor, self.key, transpose=True)
+        # As on the CPU, only a positive factor leaves a key hidden.
+        scores = self.hide(head_product(g, self.query, self.key, transpose=True), -math.inf) * factor
+        return scores if self.mask is None else scores + self.mask.source("Expand").cast(scores.dtype)
+
+
+def _parts(query: Value, key: Value, value: Value, mask: Value | None, is_causal: bool) -> Iterator[_Part]:
+    length, key_length = query.shape[2], key.shape[2]
+    if not is_causal or key_length <= _SPAN:
+        yield _Part(0, query, key, value, mask, is_causal)
+        return
+    for first in range(0, int((length + _SPAN - 1) // _SPAN) * _SPAN, _SPAN):
+        end, reach = smin(first + _SPAN, length), smin(first + _SPAN, key_length)
+        own_mask = None
+        if mask is not None:
+            own_mask = mask.expand([*query.shape[:3], key_length]).slice(2, first, end).slice(3, 0, reach)
+        yield _Part(
+            first,
+            query.slice(2, first, end),
+            key.slice(2, 0, reach),
+            value.slice(2, 0, reach),
+            own_mask,
+            True,
+        )
+
+
+def _part_gradients(
+    g: Graph, part: _Part, grad: Value, y: Value, logsumexp: Value, factor: Number
+) -> list[Value]:
+    grad, y, logsumexp = map(part.rows_of, (grad, y, logsumexp))
+    # Under its own name, the query would lead to the forward pass's scores, and keep them in memory.
+    scores = part._replace(query=g.alias(part.query)).scores(g, factor)
+    weights, expected = part.hide((scores - logsumexp.unsqueeze(3)).exp(), 0), total(grad * y, [3])
+    slopes = weights * (head_product(g, grad, part.value, transpose=True) - expected.unsqueeze(3)) * factor
+    return [
+        head_product(g, slopes, part.key),
+        _shared_gradient(g, slopes, part.query, part.key),
+        _shared_gradient(g, weights, grad, part.value),
+    ]
+
+
+def _summed(g: Graph, shares: Sequence[Value], like: Value) -> Value:
+    """The gradient of `like`, from shares that each cover its first keys."""
+
+    def whole(share: Value) -> Value:
+        if same(share.shape, like.shape):
+            return share
+        rest = [*like.shape[:2], like.shape[2] - share.shape[2], like.shape[3]]
+        return g.concat([share, g.full(rest, 0, share.dtype)], 2)
+
+    return sum(map(whole, shares[1:]), whole(shares[0]))
 
 
 def _suits_kernel(g: Graph, query: Value) -> bool:
@@ -141,8 +222,12 @@ def attention(
         y, logsumexp = _run_kernel(g, "Attention", [query, key, value], mask, factor, [], shapes, is_causal)
         y = y.permute(_BY_POSITION)
     else:
-        weights, logsumexp = safe_softmax_rows(g, _scores(g, query, key, is_causal, mask, factor))
-        y = head_product(g, weights, value)
+        ys, sums = [], []
+        for part in _parts(query, key, value, mask, is_causal):
+            weights, own_sums = safe_softmax_rows(g, part.scores(g, factor))
+            ys.append(head_product(g, weights, part.value))
+            sums.append(own_sums)
+        y, logsumexp = g.concat(ys, 2), g.concat(sums, 2)
     return [Out(y, order=g.order_of(query)), Out(logsumexp, logsumexp.dtype)]
 
 
@@ -172,15 +257,9 @@ def attention_backward(
         shares = _run_kernel(g, "AttentionBackward", tensors, mask, factor, [logsumexp], shapes, is_causal)
         gradients = list(map(_join_heads, shares, operands))
     else:
-        # Under its own name, the query would lead to the forward pass's scores, and keep them in memory.
-        scores = _scores(g, g.alias(query), key, is_causal, mask, factor)
-        weights, expected = (scores - logsumexp.unsqueeze(3)).exp(), total(grad * y, [3])
-        grad_scores = (
-            weights * (head_product(g, grad, value, transpose=True) - expected.unsqueeze(3)) * factor
+        parts = _parts(query, key, value, mask, is_causal)
+        by_query, by_key, by_value = zip(
+            *[_part_gradients(g, part, grad, y, logsumexp, factor) for part in parts], strict=True
         )
-        gradients = [
-            head_product(g, grad_scores, key),
-            _shared_gradient(g, grad_scores, query, key),
-            _shared_gradient(g, weights, grad, value),
-        ]
+        gradients = [g.concat(by_query, 2), _summed(g, by_key, key), _summed(g, by_value, value)]
     return [Out(gradient, order=_BY_POSITION) for gradient in gradients]
