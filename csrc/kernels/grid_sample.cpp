@@ -28,7 +28,7 @@ struct Sampling {
         align_corners(info.GetAttribute<int64_t>("align_corners")) {}
 
   // Moves a coordinate into the input as `padding` says, and multiplies `slope` by the derivative of that.
-  float confine(float at, float size, float& slope) const {
+  float confine(float at, float size, float if_nan, float& slope) const {
     if (padding == kZeros) return at;
     if (padding == kReflection) {
       float low = align_corners ? 0 : -0.5f, period = align_corners ? std::max(2 * size - 2, 1.f) : 2 * size;
@@ -37,16 +37,18 @@ struct Sampling {
       at = std::min(there, period - there) + low;
     }
     if (!(at > 0 && at < size - 1)) slope = 0;
-    return at > 0 ? std::min(at, size - 1) : 0;
+    return at > 0 ? std::min(at, size - 1) : at <= 0 ? 0 : if_nan;
   }
 
-  template <int kDims, int kTaps>
+  template <int kDims, int kTaps, bool kForGradient>
   std::array<Neighbour, kTaps> neighbours(float coordinate, int64_t count) const {
     float size = count, slope = align_corners ? (size - 1) / 2 : size / 2;
     // In images PyTorch rounds once, by a fused multiply-add. The difference shows in large ones.
     double scaled = kDims == 2 ? double{coordinate + 1} * slope : (coordinate + 1) * slope;
     float at = scaled - (align_corners ? 0 : 0.5);
-    if (kTaps < 4) at = confine(at, size, slope);
+    // PyTorch takes a NaN to the first element of an image. In a volume it reads the last, with no gradient.
+    const float if_nan = kDims == 2 ? 0 : kForGradient ? NAN : size - 1;
+    if (kTaps < 4) at = confine(at, size, if_nan, slope);
     auto place = [&](float x) { return x >= 0 && x < size ? static_cast<int64_t>(x) : -1; };
     float floor = std::floor(at), t = at - floor;
     if constexpr (kTaps == 1) {
@@ -62,7 +64,8 @@ struct Sampling {
                                : ((kKeys * x - 5 * kKeys) * x + 8 * kKeys) * x - 4 * kKeys;
         float rate = is_near ? (3 * (kKeys + 2) * x - 2 * (kKeys + 3)) * x
                              : (3 * kKeys * x - 10 * kKeys) * x + 8 * kKeys;
-        found[i] = {place(confine(floor + (i - 1), size, unused)), weight, (i < 2 ? rate : -rate) * slope};
+        found[i] = {place(confine(floor + (i - 1), size, if_nan, unused)), weight,
+                    (i < 2 ? rate : -rate) * slope};
       }
       return found;
     }
@@ -90,7 +93,7 @@ struct Corners {
   void find(const Sampling& sampling, const float* point, Dims shape) {
     std::array<Neighbour, kTaps> along[kDims];
     for (int d = 0; d < kDims; ++d)
-      along[d] = sampling.neighbours<kDims, kTaps>(point[d], shape[kDims + 1 - d]);
+      along[d] = sampling.neighbours<kDims, kTaps, kWithSlopes>(point[d], shape[kDims + 1 - d]);
     for (int corner = 0; corner < kCount; ++corner) {
       int64_t position = 0, step = 1;
       bool is_inside = true;

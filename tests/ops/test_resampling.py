@@ -80,3 +80,12 @@ def test_positions_in_a_wide_image():
     x, grid = torch.randn(1, 1, 3, 733), torch.rand(1, 9, 99, 2) * 2 - 1
     assert_matches_cpu(partial(F.interpolate, size=(4, 1001), mode="bicubic"), x, grad=True)
     assert_matches_cpu(partial(F.grid_sample, align_corners=False), x, grid)
+
+
+@pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+def test_points_in_a_volume_that_are_not_finite(mode, padding_mode, device):
+    grid = torch.rand(1, 1, 3, 3, 3)
+    grid.diagonal(dim1=3, dim2=4).copy_(torch.tensor([[math.nan], [math.inf], [-math.inf]]))
+    sample = partial(F.grid_sample, mode=mode, padding_mode=padding_mode, align_corners=False)
+    assert_matches_cpu(sample, torch.randn(1, 2, 3, 4, 5), grid, device=device, grad=True)

@@ -6,13 +6,14 @@ gather the neighbours of each point themselves.
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 
-from ..lower import Graph, Int, Value, lowering, require, smax
+from ..lower import Graph, Int, Number, Value, lowering, require, smax
 from ._filters import cubic_slopes, cubic_weights
 from ._windows import require_dtype, require_same_dtype, require_shape, scatter_sum, volume
 
@@ -32,7 +33,9 @@ class Neighbour(NamedTuple):
     """The derivative of the weight by the grid's coordinate."""
 
 
-def _confine(g: Graph, at: Value, size: Int, padding: int, align_corners: bool) -> tuple[Value, Value]:
+def _confine(
+    g: Graph, at: Value, size: Int, padding: int, align_corners: bool, if_nan: Number = 0
+) -> tuple[Value, Value]:
     """Moves coordinates into the input as `padding` says. Also gives the derivative of that."""
     slope = g.scalar(1, at.dtype)
     if padding == ZEROS:
@@ -45,16 +48,16 @@ def _confine(g: Graph, at: Value, size: Int, padding: int, align_corners: bool) 
         slope = g.where((there > back) ^ (at < low), -slope, slope)
         at = g.op("Min", there, back) + low
     slope = g.where((at > 0) & (at < size - 1), slope, 0)
-    return g.where(at > 0, g.op("Min", at, size - 1), 0), slope
+    return g.where(at > 0, g.op("Min", at, size - 1), g.where(at <= 0, g.scalar(0, at.dtype), if_nan)), slope
 
 
 def _neighbours(
-    g: Graph, grid: Value, size: Int, mode: int, padding: int, align_corners: bool
+    g: Graph, grid: Value, size: Int, mode: int, padding: int, align_corners: bool, if_nan: Number
 ) -> list[Neighbour]:
     half = (size - 1) / 2 if align_corners else size / 2
     at, slope = (grid + 1) * half - (0 if align_corners else 0.5), g.scalar(half, grid.dtype)
     if mode != CUBIC:
-        at, confining = _confine(g, at, size, padding, align_corners)
+        at, confining = _confine(g, at, size, padding, align_corners, if_nan)
         slope = slope * confining
     floor, one = g.op("Floor", at), g.scalar(1, at.dtype)
     t = at - floor
@@ -99,14 +102,19 @@ class Corner(NamedTuple):
 
 
 def _corners(
-    g: Graph, x: Value, grid: Value, mode: int, padding: int, align_corners: bool
+    g: Graph, x: Value, grid: Value, mode: int, padding: int, align_corners: bool, for_gradient: bool = False
 ) -> Iterator[Corner]:
     batch, channels, *sizes = x.shape
+
+    def if_nan(size: Int) -> Number:
+        """In an image a NaN goes to the first element; in a volume to the last, with no gradient."""
+        return 0 if len(sizes) == 2 else math.nan if for_gradient else size - 1
+
     pixels = x.flatten(2).transpose().reshape([batch * volume(sizes), channels])
     starts = (g.arange(batch) * volume(sizes)).reshape([batch, 1, 1])
     points = grid.flatten(1, -2)
     neighbours = [
-        _neighbours(g, points.narrow(2, dim, 1), size, mode, padding, align_corners)
+        _neighbours(g, points.narrow(2, dim, 1), size, mode, padding, align_corners, if_nan(size))
         for dim, size in enumerate(reversed(sizes))
     ]
     for outermost_first in itertools.product(*reversed(neighbours)):
@@ -167,7 +175,7 @@ def _define(dims: int) -> None:
         by_input, by_grid = g.full(x.shape, 0, x.dtype), g.full(grid.shape, 0, x.dtype)
         if not grad.is_empty:
             corners, rows = (
-                list(_corners(g, x, grid, mode, padding, align_corners)),
+                list(_corners(g, x, grid, mode, padding, align_corners, for_gradient=True)),
                 grad.flatten(2).transpose(),
             )
             shares = [
