@@ -25,7 +25,7 @@ def number_of(scalar: Value) -> Number:
     return scalar.numbers[0]
 
 
-def require_fits(number: Number, dtype: torch.dtype) -> None:
+def require_fits(number: Number, dtype: torch.dtype, unless: Number = False) -> None:
     """Refuses a scalar that overflows `dtype`. As in PyTorch, an unsigned dtype wraps negative integers."""
     fits: Number
     if dtype in (torch.bool, torch.float64):
@@ -38,4 +38,4 @@ def require_fits(number: Number, dtype: torch.dtype) -> None:
         wraps = limits.min == 0 and not isinstance(hint(number), float)
         highest = min(limits.max, torch.iinfo(torch.int64).max)
         fits = (number >= (-highest if wraps else limits.min)) & (number <= highest)
-    require(fits, f"value cannot be converted to type {dtype} without overflow")
+    require(fits | unless, f"value cannot be converted to type {dtype} without overflow")

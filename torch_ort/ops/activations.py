@@ -15,6 +15,11 @@ aten = torch.ops.aten
 _GELU_SCALE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
+def _require_all_fit(x: Value, *numbers: Number) -> None:
+    for number in numbers:
+        require_fits(number, x.dtype)
+
+
 @lowering(aten.relu, elementwise=True)
 def relu(g: Graph, x: Value) -> Value:
     require(x.dtype != torch.bool, "Boolean inputs not supported for relu")
@@ -25,12 +30,13 @@ def relu(g: Graph, x: Value) -> Value:
 def threshold(g: Graph, x: Value, limit: Number, value: Number) -> Value:
     require_not_bool(g)
     require_fits(limit, x.dtype)
-    require_fits(value, x.dtype)
+    require_fits(value, g.dtype if g.dtype == torch.float16 else x.dtype)
     return g.where(x <= limit, value, x)
 
 
 @lowering(aten.threshold_backward, elementwise=True)
 def threshold_backward(g: Graph, grad: Value, x: Value, limit: Number) -> Value:
+    require_fits(limit, x.dtype)
     return g.where(x <= limit, 0, grad)
 
 
@@ -55,12 +61,14 @@ def hardtanh(g: Graph, x: Value, low: float, high: float) -> Value:
 
 @lowering(aten.hardtanh_backward, elementwise=True)
 def hardtanh_backward(g: Graph, grad: Value, x: Value, low: Number, high: Number) -> Value:
+    _require_all_fit(x, low, high)
     return g.where((x <= low) | (x >= high), 0, grad)
 
 
 @lowering(aten.leaky_relu, elementwise=True)
 def leaky_relu(g: Graph, x: Value, slope: Number) -> Value:
     require_float(g)
+    require_fits(slope, x.dtype)
     return g.where(x > 0, x, x * slope)
 
 
@@ -71,6 +79,7 @@ def leaky_relu_backward(g: Graph, grad: Value, x: Value, slope: Number, is_resul
         "In-place leakyReLu backward calculation is triggered with a negative slope which is not supported. "
         "Call the out-of-place version instead.",
     )
+    require_fits(slope, x.dtype)
     return g.where(x > 0, grad, grad * slope)
 
 
@@ -88,6 +97,7 @@ def prelu_backward(g: Graph, grad: Value, x: Value, weight: Value) -> tuple[Valu
 @lowering(aten.elu, elementwise=True)
 def elu(g: Graph, x: Value, alpha: Number, scale: Number, input_scale: Number) -> Value:
     require_float(g)
+    _require_all_fit(x, alpha, scale, input_scale)
     return g.where(x > 0, x * scale, expm1(x * input_scale) * (alpha * scale))
 
 
@@ -100,6 +110,7 @@ def elu_backward(
         "In-place elu backward calculation is triggered with a negative slope which is not supported. "
         "Call the out-of-place version instead.",
     )
+    _require_all_fit(x, alpha, scale, input_scale)
     exponential = x + alpha * scale if is_result else (x * input_scale).exp() * (alpha * scale)
     return grad * g.where(x <= 0, exponential * input_scale, scale)
 
@@ -184,11 +195,13 @@ def gelu_backward(g: Graph, grad: Value, x: Value, approximate: str) -> Value:
 @lowering(aten.softplus, elementwise=True)
 def softplus(g: Graph, x: Value, beta: Number, limit: Number) -> Value:
     require_float(g)
+    _require_all_fit(x, beta, limit)
     return g.where(x * beta > limit, x, log1p((x * beta).exp()) / beta)
 
 
 @lowering(aten.softplus_backward, elementwise=True)
 def softplus_backward(g: Graph, grad: Value, x: Value, beta: Number, limit: Number) -> Value:
+    _require_all_fit(x, beta, limit)
     return g.where(x * beta > limit, grad, grad * sigmoid(x * beta))
 
 
@@ -252,6 +265,7 @@ def softshrink(g: Graph, x: Value, limit: Number) -> Value:
 @lowering(aten.hardshrink_backward, aten.softshrink_backward, elementwise=True)
 def shrink_backward(g: Graph, grad: Value, x: Value, limit: Number) -> Value:
     require_float(g)
+    require_fits(limit, g.dtype)
     return g.where(abs(x) <= g.scalar(limit, g.dtype).cast(x.dtype), 0, grad)
 
 

@@ -12,22 +12,22 @@ from ._operands import number_of, require_fits, require_float, require_not_bool
 aten = torch.ops.aten
 
 
-def _scaled(x: Value, factor: Number) -> Value:
+def _scaled(x: Value, factor: Number, dtype: torch.dtype | None = None) -> Value:
     # Only the default, an integer, is tested: a learning rate that passes through 1.0 keeps its session.
     if not isinstance(hint(factor), float) and factor == 1:
         return x
-    require_fits(factor, x.dtype)
+    require_fits(factor, dtype or x.dtype)
     return x * factor
 
 
 @lowering(aten.add.Tensor, elementwise=True)
 def add(g: Graph, a: Value, b: Value, alpha: Number) -> Value:
-    return a + _scaled(b, alpha)
+    return a + _scaled(b, alpha, g.dtype)
 
 
 @lowering(aten.sub.Tensor, elementwise=True)
 def sub(g: Graph, a: Value, b: Value, alpha: Number) -> Value:
-    return a - _scaled(b, alpha)
+    return a - _scaled(b, alpha, g.dtype)
 
 
 @composite(aten.rsub.Tensor)
@@ -55,6 +55,7 @@ def addcdiv(g: Graph, x: Value, a: Value, b: Value, value: Number) -> Value:
 def lerp_by_number(g: Graph, start: Value, end: Value, weight: Number) -> Value:
     """Measures from the nearer end, so that both ends are exact."""
     require_float(g)
+    require_fits(weight, start.dtype)
     near_start = abs(weight) < 0.5
     origin = g.where(g.scalar(near_start, torch.bool), start, end)
     return origin + (end - start) * select(near_start, weight, weight - 1)
@@ -82,12 +83,13 @@ _SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
 @lowering(aten.pow.Tensor_Scalar, elementwise=True)
 def pow_by_number(g: Graph, x: Value, exponent: Value) -> Value:
     number = number_of(exponent)
+    if g.dtype != torch.float32:
+        require_fits(number, g.dtype)
     if g.dtype == torch.float16 and abs(number) == 0.5:
         return x**exponent  # For this dtype alone PyTorch takes no square root, which differs at -inf.
     if x.is_float:
         return next((power(x) for n, power in _SIMPLE_POWERS.items() if number == n), x**exponent)
     require(number >= 0, "Integers to negative integer powers are not allowed.")
-    require_fits(number, x.dtype)
     # ORT's Pow rounds integers through float64.
     power = g.scalar(1, x.dtype)
     for bit in f"{int(number):b}":

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 
 from ..lower import Graph, Value, composite, lowering, require
+from ..lower.call import HALVES
+from ._operands import number_of, require_fits
 
 aten = torch.ops.aten
 
@@ -14,8 +16,10 @@ def copy_(g: Graph, destination: Value, source: Value) -> None:
     g.write(destination, source)
 
 
-@lowering(aten.fill_.Scalar, widen=False, meta=False, fits=["value"])
+@lowering(aten.fill_.Scalar, widen=False, meta=False)
 def fill_(g: Graph, x: Value, value: Value) -> None:
+    # A single 16-bit float may overflow, which `torch.where(mask, x, -1e9)` relies on.
+    require_fits(number_of(value), x.dtype, unless=x.numel == 1 if x.dtype in HALVES else False)
     g.write(x, value)
 
 

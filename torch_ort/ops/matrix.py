@@ -6,13 +6,17 @@ import torch
 from torch import Tensor
 
 from ..lower import Graph, Number, Value, broadcast, composite, lowering, require, same, wrap_dim
-from ._operands import require_not_bool
+from ._operands import require_fits, require_not_bool
 from ._sums import total
 
 aten = torch.ops.aten
 
 # The orders of a batch's dims that FusedMatMul reads in place, with its flags `trans` and `transBatch`.
 _READABLE_ORDERS = {(0, 2, 1): (1, 0), (1, 0, 2): (0, 1), (1, 2, 0): (1, 1)}
+
+
+# Below this many multiplications for each matrix, the CPU's baddbmm uses a loop of its own and not BLAS.
+_LEAST_FOR_BLAS = 400
 
 
 def _uncover(x: Value) -> Value:
@@ -90,7 +94,10 @@ def _require_one_dtype(g: Graph, *operands: Value) -> None:
 
 
 def _scaled(x: Value, factor: Number) -> Value:
-    return x if factor == 1 else x * factor
+    if factor == 1:
+        return x
+    require_fits(factor, x.dtype)
+    return x * factor
 
 
 def _addend(c: Value, beta: Number) -> Value | None:
@@ -98,7 +105,11 @@ def _addend(c: Value, beta: Number) -> Value | None:
     return None if beta == 0 else _scaled(c, beta)
 
 
-def _combine(c: Value, beta: Number, value: Value, alpha: Number) -> Value:
+def _combine(c: Value, beta: Number, value: Value, alpha: Number, by_blas: Number = True) -> Value:
+    """With `alpha` zero, BLAS ignores even a NaN in the product. The CPU uses it for float32 and float64."""
+    g = value.g
+    if g.dtype in (torch.float32, torch.float64) and (alpha == 0) & by_blas:
+        value = g.full(value.shape, 0, value.dtype)
     addend, value = _addend(c, beta), _scaled(value, alpha)
     return value if addend is None else value + addend
 
@@ -144,7 +155,8 @@ def bmm(g: Graph, a: Value, b: Value) -> Value:
 @lowering(aten.baddbmm)
 def baddbmm(g: Graph, c: Value, a: Value, b: Value, beta: Number, alpha: Number) -> Value:
     _require_one_dtype(g, a, b, c)
-    return _combine(c, beta, batch_product(g, a, b), alpha)
+    by_blas = math.prod([*a.shape[1:], b.shape[2]]) >= _LEAST_FOR_BLAS
+    return _combine(c, beta, batch_product(g, a, b), alpha, by_blas)
 
 
 @lowering(aten.addbmm, meta=False)
@@ -189,6 +201,8 @@ def mv(g: Graph, a: Value, v: Value) -> Value:
 @lowering(aten.addmv)
 def addmv(g: Graph, c: Value, a: Value, v: Value, beta: Number, alpha: Number) -> Value:
     _require_one_dtype(g, a, v, c)
+    require_fits(beta, g.dtype)
+    require_fits(alpha, g.dtype)
     return _combine(c, beta, _times_vector(g, a, v), alpha)
 
 

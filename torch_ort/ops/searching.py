@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..lower import Graph, Int, Number, Out, Value, composite, lowering, require, wrap_dim
-from ._operands import require_not_bool
+from ..lower import Graph, Int, Number, Out, Value, composite, hint, lowering, require, wrap_dim
+from ._operands import number_of, require_not_bool
 from ._ordering import ranking
 from ._reducing import any_of, extreme, pick
 from ._scanning import bits_for
@@ -69,7 +69,7 @@ def bucketize(g: Graph, x: Value, boundaries: Value, narrow: bool, right: bool) 
     return searchsorted(g, boundaries, x, narrow, right, None, None)
 
 
-@lowering(aten.isin.Tensor_Tensor, aten.isin.Tensor_Scalar, aten.isin.Scalar_Tensor, promote="compare")
+@lowering(aten.isin.Tensor_Tensor, aten.isin.Tensor_Scalar, promote="compare")
 def isin(g: Graph, x: Value, candidates: Value, assume_unique: bool, invert: bool) -> Value:
     size = candidates.numel
     if size == 0:
@@ -82,6 +82,16 @@ def isin(g: Graph, x: Value, candidates: Value, assume_unique: bool, invert: boo
         position = bisect(row, (1, x.numel), lambda v: v < wanted)
         found = pick(row, 1, g.op("Min", position, size - 1)).eq(wanted).reshape(x.shape)
     return ~found if invert else found
+
+
+@lowering(aten.isin.Scalar_Tensor, promote="compare", meta=False)
+def number_isin(g: Graph, x: Value, candidates: Value, assume_unique: bool, invert: bool) -> Value:
+    """PyTorch's shape rule gives an empty result, and leaves it to the kernel to resize that."""
+    require(
+        not isinstance(hint(number_of(x)), bool) and g.dtype_of(candidates) != torch.bool,
+        "Unsupported input type encountered for isin(): Bool",
+    )
+    return isin(g, x, candidates, assume_unique, invert)
 
 
 @lowering(aten.histc, meta=False)
