@@ -11,7 +11,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 NATIVE := $(shell find csrc test_execution_provider -name '*.cpp' -o -name '*.inc' -o -name '*.h')
 
-.PHONY: run test webgpu packaging sanitize soak bench conformance lint clean
+.PHONY: run test webgpu packaging sanitize soak programs bench conformance lint clean
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
 
@@ -49,6 +49,10 @@ sanitize: $(VENV)/.dev
 
 soak: $(VENV)/.dev $(VENV)/.built
 	SOAK_PERCENT=100 $(PY) -m pytest --capture=no tests/integration/test_soak.py $(ARGS)
+
+# ARGS="--first 500 --count 100 --jobs 4" chooses the seeds and the number of processes.
+programs: $(VENV)/.dev $(VENV)/.built
+	OMP_NUM_THREADS=1 $(PY) -m tests.programs $(ARGS)
 
 bench: $(VENV)/.dev $(VENV)/.built $(OPENVINO_BUILD)
 	$(PY) -m benchmarks $(ARGS)
