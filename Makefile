@@ -59,7 +59,7 @@ bench: $(VENV)/.dev $(VENV)/.built $(OPENVINO_BUILD)
 
 conformance: $(VENV)/.dev $(VENV)/.built
 	mkdir -p build
-	$(PY) -m torch_ort check --suite all --dtype all --json build/conformance.json --markdown docs/ops.md $(ARGS)
+	$(PY) -m torch_ort check --suite all --dtype all --jobs $(shell nproc) --json build/conformance.json --markdown docs/ops.md $(ARGS)
 
 lint: $(VENV)/.dev
 	$(PY) -m ruff check .

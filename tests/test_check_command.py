@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +12,8 @@ import torch
 
 import torch_ort
 from torch_ort.__main__ import main
-from torch_ort.testing.conformance import op_cases, report, results, tables
-from torch_ort.testing.conformance.case import SUITES, Case, Tolerance
+from torch_ort.testing.conformance import op_cases, report, results, schedule, tables
+from torch_ort.testing.conformance.case import DTYPES, SUITES, Case, Special, Task, Tolerance
 from torch_ort.testing.conformance.compare import value_mismatch
 from torch_ort.testing.conformance.oracle import Oracle, Outcome
 from torch_ort.testing.conformance.results import Failure, Report, Result, Status
@@ -20,9 +22,10 @@ from torch_ort.testing.conformance.values import CPU, Arguments, OnHost
 
 # Ops that misbehave on the device alone, each in its own way, run by the real runner.
 FAULTY_RUN = """
-import ctypes, itertools, pathlib, sys, time
+import ctypes, itertools, pathlib, sys, time, types
 import torch
-from torch_ort.testing.conformance import runner
+from torch_ort.graph import proto
+from torch_ort.testing.conformance import op_cases, runner, special_cases
 from torch_ort.testing.conformance.case import Case, Settings, Task
 from torch_ort.testing.conformance.results import Report
 
@@ -48,8 +51,50 @@ tasks += [
     task("other_error", lambda x: x[9] if x.is_ort else x.view(7), raises=True),
     task("no_error", lambda x: x if x.is_ort else x.view(7), raises=True),
 ]
+
+# A compiler that is wrong at one stage. In float64 these ops are plain ONNX nodes, and Neg is a neighbour.
+def miscompiled(*args, build=proto.model_proto, **kwargs):
+    model = build(*args, **kwargs)
+    ops = {node.op_type for node in model.graph.node}
+    constants = {tensor.name for tensor in model.graph.initializer if tensor.external_data}
+    if {"Floor", "Neg"} <= ops:
+        raise RuntimeError("cannot fuse")
+    for node in model.graph.node:
+        match node.op_type, len(constants.intersection(node.input)):
+            case "Add", _ if {"Neg", "Sqrt"} <= ops and not constants:
+                node.op_type = "Sub"
+            case "Mul", 2:
+                node.op_type = "Div"
+            case "Div", 1:
+                node.op_type = "Mul"
+    return model
+
+proto.model_proto = miscompiled
+pair = torch.arange(2.0, 14.0, dtype=torch.float64).view(2, 6).unbind()
+for name, function in {
+    "when_fused": lambda x, y: x.sqrt() + y,
+    "when_folded": torch.mul,
+    "when_one_is_frozen": torch.div,
+    "never_fused": lambda x, y: x.floor(),
+}.items():
+    cases = [[Case("sample 0", function, tuple(t.clone() for t in pair))]]
+    tasks.append(Task(name, "forward", "float32", lambda cases=cases: cases))
+
+sample = types.SimpleNamespace(input=torch.arange(1.0, 21.0), args=(), kwargs={})
+for name, fault in {
+    "drops_nan": lambda x: x.nan_to_num(0, torch.inf, -torch.inf),
+    "clamps_infinities": lambda x: x.nan_to_num(torch.nan),
+    "drops_sign_of_zero": lambda x: torch.where(x == 0, x.abs(), x),
+    "overflows": lambda x: x * 2 / 2,
+}.items():
+    function = lambda x, fault=fault: fault(x) if x.is_ort else x.clone()
+    op = types.SimpleNamespace(name="clone", op=function, is_factory_function=False)
+    for suite, cases in ("forward", op_cases.forward), ("special", special_cases.special):
+        cases = [list(cases(op, sample, "sample 0"))]
+        tasks.append(Task(f"{name} {suite}", suite, "float32", lambda cases=cases: cases))
+
 folder = pathlib.Path(sys.argv[1])
-settings = Settings(save=folder, repeat=2, samples=2)
+settings = Settings(save=folder, repeat=2, samples=2, jobs=2)
 found = list(runner.run([t for t in tasks if t.entry != "hang"], settings))
 hang = [t for t in tasks if t.entry == "hang"]
 found += runner.run(hang, Settings(save=folder, timeout=2))
@@ -86,7 +131,59 @@ def test_each_kind_of_fault_is_reported(faulty, entry, status, text):
     assert faulty[entry].status == status
     assert faulty[entry].fails_run
     assert text in report.details(faulty[entry])
-    assert "sample 0: (float32[6])" in report.details(faulty[entry])
+    assert "(float32[6])" in faulty[entry].failures[0].call
+    assert faulty[entry].failures[0].case == "sample 0"
+
+
+@pytest.mark.parametrize(
+    ("entry", "stages", "text"),
+    [
+        ("when_fused", {"fused"}, "elements differ"),
+        ("when_folded", {"frozen"}, "elements differ"),
+        ("when_one_is_frozen", {"frozen"}, "not frozen: tensor argument"),
+        ("never_fused", {"fused", "frozen"}, "ran op by op"),
+    ],
+)
+def test_a_fault_of_one_stage_is_caught_and_the_stage_named(faulty, entry, stages, text):
+    assert faulty[entry].fails_run
+    assert {failure.stage for failure in faulty[entry].failures} == stages
+    assert all(f"sample 0, {stage}: " in report.details(faulty[entry]) for stage in stages)
+    assert text in report.details(faulty[entry])
+
+
+def test_only_runs_that_reached_their_stage_are_counted(faulty):
+    assert faulty["right"].runs == {"alone": 2, "fused": 2, "frozen": 2}
+    assert faulty["never_fused"].runs == {"alone": 1}
+
+
+@pytest.mark.parametrize(
+    ("entry", "cases"),
+    [
+        ("drops_nan", {"NaN"}),
+        ("clamps_infinities", {"infinities"}),
+        ("drops_sign_of_zero", {"NaN", "infinities"}),
+        ("overflows", {"extremes"}),
+    ],
+)
+def test_a_fault_that_needs_special_values_is_caught(faulty, entry, cases):
+    assert faulty[f"{entry} forward"].status == "provider"
+    assert {f.case.removeprefix("sample 0, ") for f in faulty[f"{entry} special"].failures} == cases
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_sample_is_fused_and_frozen(dtype):
+    for suite, storages in [
+        ("forward", [3]),
+        ("gradient", [3]),
+        *[("out", [3, 3, 3])] * (dtype == "float32"),
+    ]:
+        runs = [list(schedule.later_runs(Task("", suite, dtype, list), n, storages)) for n in range(40)]
+        assert all({run.stage for _, run in sample} == {"fused", "frozen"} for sample in runs)
+        frozen = [
+            (position, run.variable) for sample in runs for position, run in sample if run.stage == "frozen"
+        ]
+        assert {position for position, _ in frozen} == set(range(len(storages)))
+        assert {variable for _, variable in frozen} == {None, 0, 1, 2}
 
 
 def test_the_run_goes_on_after_a_crash(faulty):
@@ -120,9 +217,38 @@ def test_every_suite_runs(tmp_path):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     saved = json.loads((tmp_path / "run.json").read_text())
-    assert saved["format_version"] == 1
+    assert saved["format_version"] == 2
     assert {r["suite"] for r in saved["results"] if r["status"] in results.RIGHT} == set(SUITES)
     assert "| left-out | Returns uninitialized memory |" in (tmp_path / "run.md").read_text()
+
+
+def test_a_stopped_run_is_resumed(tmp_path):
+    check = "-m", "torch_ort", "check", "--suite", "optimizers", "--ops", "SGD,Adagrad,Rprop", "--samples", 1
+    path = tmp_path / "run.json"
+    assert python(*check, "--json", path).returncode == 0
+    earlier = results.load([path])
+    adagrad, rprop, sgd = earlier.results
+    # As a run leaves it that found one fault, and was killed while it wrote its last result.
+    journal = results.journal_of(path)
+    replace(earlier, results=[]).start_journal(journal)
+    for result in adagrad, replace(rprop, status=Status.WRONG):
+        results.append(journal, result)
+    journal.write_text(journal.read_text() + '{"entry": "SG')
+    assert len(results.load([journal]).results) == 2
+
+    assert "other arguments" in python(*check, "--seed", 1, "--json", path, "--resume").stderr
+    done = python(*check, "--json", path, "--resume")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert [name in done.stdout for name in ("Adagrad", "Rprop", "SGD")] == [False, True, True]
+    assert [result.key for result in results.load([path]).results] == [adagrad.key, rprop.key, sgd.key]
+    assert not journal.exists()
+
+
+def test_a_report_of_format_version_1_loads(tmp_path):
+    stored, page = Path(__file__).parent / "data" / "report_v1.json", tmp_path / "page.md"
+    assert json.loads(stored.read_text())["format_version"] == 1
+    assert main(["check", "--load", str(stored), "--markdown", str(page)]) == 1
+    assert "| forward | float32 | 2 | 50.0% | 50.0% |" in page.read_text()
 
 
 def test_a_machine_with_cuda_gets_no_samples_for_it(tmp_path):
@@ -223,20 +349,31 @@ def test_the_page_says_what_each_run_sampled():
     assert "| forward | bool | a random 25% of all | at most 2 | 3 |" in page
 
 
-def test_a_known_exception_excuses_only_its_own_status(monkeypatch):
-    monkeypatch.setattr(tables, "KNOWN_EXCEPTIONS", [tables.KnownException("sparse.*", Status.ERROR, "Why")])
-    assert tables.known_reason(Result("sparse.mm", "forward", "float32", Status.ERROR)) == "Why"
-    assert tables.known_reason(Result("sparse.mm", "forward", "float32", Status.WRONG)) is None
+def excused(entry, suite, *failures):
+    result = Result(entry, suite, "float32", failures[0].status, failures=list(failures))
+    tables.excuse(result)
+    return result
+
+
+def test_a_known_exception_excuses_only_its_own_status_and_case():
+    failure = Failure(Status.WRONG, "sample 0, out with gaps", "", "differs")
+    assert excused("narrow_copy", "out", failure).reason
+    assert not excused("narrow_copy", "out", replace(failure, status=Status.ERROR)).reason
+    assert not excused("narrow_copy", "out", failure, replace(failure, case="sample 0, empty out")).reason
 
 
 def test_known_rounding_excuses_no_larger_error():
-    def reason(*errors):
-        messages = [value_mismatch(torch.tensor([e]), torch.zeros(1), Tolerance()) for e in errors]
-        failures = [Failure(Status.WRONG, "", "", message) for message in messages]
-        return tables.known_reason(Result("ldexp", "gradient", "float32", Status.WRONG, failures=failures))
+    def ldexp(*errors):
+        found = [value_mismatch(torch.tensor([e]), torch.zeros(1), Tolerance()) for e in errors]
+        return excused("ldexp", "gradient", *(Failure(Status.WRONG, "", "", m, error=m.error) for m in found))
 
-    assert reason(4.2e-4)
-    assert reason(4.2e-4, 0.5) is None
+    assert "| error at most 0.0005 | 0.00042 |" in report.markdown(Report("P", {}, [], [ldexp(4.2e-4)]))
+    assert ldexp(4.2e-4, 6e-4).fails_run
+    assert ldexp(torch.nan).fails_run
+
+
+def test_every_exception_has_a_limit():
+    assert [known for known in tables.KNOWN_EXCEPTIONS if not known.limit] == []
 
 
 def test_arguments_keep_their_layout_and_aliasing():
@@ -250,9 +387,9 @@ def test_arguments_keep_their_layout_and_aliasing():
     assert torch.equal(moved_view.cpu(), -view)
 
 
-def mismatch(function, rival, *args, invariants=None, device=CPU):
+def mismatch(function, rival, *args, invariants=None, special=None, device=CPU):
     """What the check says when `rival` stands for the device's `function`."""
-    case = Case("", function, args, invariants=invariants)
+    case = Case("", function, args, invariants=invariants, special=special)
     arguments = Arguments(case, CPU)
     return Oracle(case, Tolerance()).mismatch(Outcome(case, arguments, rival(*arguments.args)), device)
 
@@ -289,6 +426,28 @@ def test_a_write_between_elements_is_caught():
 )
 def test_values(got, want, equal):
     assert (value_mismatch(torch.tensor(got), torch.tensor(want), Tolerance()) is None) == equal
+
+
+def test_the_largest_error_of_all_results_is_reported():
+    found = mismatch(lambda x: (x + 0, x * 8), lambda x: (x + 0.25, x * 12), torch.ones(1))
+    assert (found.error, found.partition(":")[0]) == (0.5, "result[1]")
+
+
+@pytest.mark.parametrize(
+    ("function", "rival", "values", "special", "valid"),
+    [
+        (torch.neg, lambda x: 0 - x, [0.0], Special.ELEMENTWISE, False),
+        (torch.log1p, lambda x: (1 + x).log(), [2e-38], Special.ELEMENTWISE, False),
+        (torch.exp, lambda x: x.clamp_min(-80).exp(), [-torch.inf], Special.MIXING, False),
+        (torch.fliplr, lambda x: x.fliplr() + 0, [[-0.0, 2.0]], Special.MIXING, False),
+        (torch.sum, lambda x: x[0].clone(), [-0.0], Special.MIXING, True),
+        (torch.sum, lambda x: x.sum() * 0, [torch.inf], Special.MIXING, False),
+        (torch.norm, lambda x: x.abs().max(), [3e38, 1.0], Special.MIXING, True),
+        (torch.norm, lambda x: x.abs().min(), [3e38, 1.0], Special.MIXING, False),
+    ],
+)
+def test_special_values_are_held_to_what_cpu_defines(function, rival, values, special, valid):
+    assert (mismatch(function, rival, torch.tensor(values), special=special) is None) == valid
 
 
 def test_a_result_as_accurate_as_cpu_is_right():

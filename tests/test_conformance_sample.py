@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from torch_ort.testing import STAGES
 from torch_ort.testing.conformance import results
 from torch_ort.testing.conformance.case import SUITES
 
@@ -15,22 +16,39 @@ RUNS = {
     "immediate": "--seed 2 --fraction 0.06",
     "other_dtypes": "--seed 3 --fraction 0.01 --dtype float64,float16,bfloat16,int64,uint8,bool",
 }
+# The share of entries with no fallback, rounded down to a whole percent. Raise it as ops are added.
+FLOORS = {"deferred": 0.75, "immediate": 0.75, "other_dtypes": 0.75, "every_op": 0.86}
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_sample_of_every_suite_matches_cpu(name, tmp_path):
-    check = [sys.executable, "-m", "torch_ort", "check", "--suite", "all", "--samples", "2", "--verbose"]
+def check(folder, arguments, immediate=False):
+    command = [sys.executable, "-m", "torch_ort", "check", "--jobs", "2", "--verbose", *arguments.split()]
     done = subprocess.run(
-        [*check, *RUNS[name].split(), "--json", tmp_path / "run.json", "--save", tmp_path],
-        env={**os.environ, "TORCH_ORT_IMMEDIATE": str(int(name == "immediate"))},
+        [*command, "--json", folder / "run.json", "--save", folder],
+        env={**os.environ, "TORCH_ORT_IMMEDIATE": str(int(immediate))},
         capture_output=True,
         text=True,
         timeout=900,
         check=False,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    found = results.load([tmp_path / "run.json"]).results
+    return results.load([folder / "run.json"]).results
+
+
+def share_on_ort(found):
+    """Fallbacks are right too, so values alone would not show that the lowerings are in use."""
+    compared = [result for result in found if result.status != results.Status.LEFT_OUT]
+    return sum(result.status in results.ON_ORT for result in compared) / len(compared)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_sample_of_every_suite_matches_cpu(name, tmp_path):
+    found = check(tmp_path, f"--suite all --samples 2 {RUNS[name]}", immediate=name == "immediate")
     assert {result.suite for result in found if result.cases} == set(SUITES)
-    # Fallbacks are right too, so values alone would not show that the lowerings are in use.
-    right = [result for result in found if result.status in results.RIGHT]
-    assert sum(result.status in results.ON_ORT for result in right) >= 0.75 * len(right)
+    for stage in STAGES[: 1 if name == "immediate" else None]:
+        # Few invalid inputs get as far as a graph, and an op in place may leave nothing to freeze.
+        assert {r.suite for r in found if r.runs.get(stage)} >= set(SUITES) - {"errors", "inplace"}
+    assert share_on_ort(found) >= FLOORS[name]
+
+
+def test_every_op_matches_cpu_and_few_fall_back(tmp_path):
+    assert share_on_ort(check(tmp_path, "--samples 2")) >= FLOORS["every_op"]
