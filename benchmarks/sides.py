@@ -71,6 +71,12 @@ def ort(job: Job) -> Step:
     return job.eager(str(torch_ort.device()))
 
 
+@side('ort, "high"', applies=having("convolutional"))
+def ort_high(job: Job) -> Step:
+    torch.set_float32_matmul_precision("high")
+    return ort(job)
+
+
 @side("ort, immediate", applies=lacking("unread"), immediate=True)
 def ort_immediate(job: Job) -> Step:
     return ort(job)

@@ -94,7 +94,7 @@ def mlp_adamw(scale: Scale) -> Job:
     return Training(models.mlp(scale.depth), _labelled_images(64 * scale.batch, 784), AdamW, 1e-3, _normalise)
 
 
-@workload("training", "Conv net, 32x32, batch 64, SGD")
+@workload("training", "Conv net, 32x32, batch 64, SGD", "convolutional")
 def convnet_sgd(scale: Scale) -> Job:
     batches = _labelled_images(64 * scale.batch, 3, 32, 32)
     return Training(models.convnet(scale.depth), batches, SGD, 1e-3, _normalise)
@@ -107,12 +107,12 @@ def bert_adamw(scale: Scale) -> Job:
     return Training(models.BertClassifier(scale.depth), batches, AdamW, 5e-5, lambda *batch: batch)
 
 
-@workload("inference", "ResNet-18, 1x3x224x224", "exportable")
+@workload("inference", "ResNet-18, 1x3x224x224", "exportable", "convolutional")
 def resnet18(scale: Scale) -> Job:
     return Inference(models.resnet18(scale.depth), _photos(scale.batch))
 
 
-@workload("inference", "MobileNetV2, 1x3x224x224", "exportable")
+@workload("inference", "MobileNetV2, 1x3x224x224", "exportable", "convolutional")
 def mobilenet_v2(scale: Scale) -> Job:
     return Inference(models.mobilenet_v2(scale.depth), _photos(scale.batch))
 
