@@ -161,7 +161,21 @@ def test_a_network_in_the_blocked_layout(special, channels, layout):
     weights = [filters(channels, channels, 3, 3), filters(channels, 1, 3, 3), filters(5, 2 * channels, 1, 1)]
     x, *weights = (t.contiguous(memory_format=layout) for t in (image(channels, special), *weights))
     fired, _ = frozen(network, x, *weights, *statistics(channels))
-    assert "NchwcTransformer" in fired
+    assert {"NchwcTransformer", "ConvActivationFusion"} <= fired
+
+
+@pytest.mark.parametrize("special", SPECIAL)
+@pytest.mark.parametrize(("rows", "transposes"), [(9, 2), (1, 5)])
+def test_channels_last_is_transposed_only_at_the_ends(rows, transposes, special):
+    """A sum that broadcasts stays where it is."""
+
+    def network(x, weight, other):
+        y = F.relu6(F.conv2d(x, weight))
+        return F.conv2d((F.conv2d(y, weight) + F.conv2d(y, other)).relu(), weight)
+
+    x = image(16, special).contiguous(memory_format=torch.channels_last)
+    _, nodes = frozen(network, x, filters(16, 16, 1, 1), filters(16, 16, 10 - rows, 1))
+    assert nodes["Transpose"] == transposes
 
 
 @pytest.mark.parametrize(("block", "channels", "count"), [(8, 20, 1), (8, 24, 0), (16, 24, 1), (16, 48, 0)])
@@ -245,6 +259,7 @@ def test_chains_of_casts(first, device):
     x = numbers.to(first) if first.is_floating_point else numbers[:-4].long().to(first)
     chains = [chain for chain in itertools.product(_DTYPES, repeat=2) if first != chain[0] != chain[1]]
     chains += [(a, first, b) for a in _DTYPES[-4:] for b in _DTYPES[-4:] if a != first != b]
+    chains += [(a, torch.float32, a, torch.float32, b) for a in _DTYPES[-4:-2] for b in _DTYPES[-5:]]
 
     def run(name):
         results = []

@@ -17,6 +17,7 @@ from .depthwise import replace_depthwise
 from .fences import fence_casts, fence_convolutions
 from .filters import are_finite, fold_norms, hide_derived
 from .fuse import fuse
+from .layouts import keep_channels_first
 from .legalize import legalize
 from .policy import is_trusted
 from .products import pack_the_smaller
@@ -112,7 +113,7 @@ def _stages_for_cpu(
     """The CPU provider's sessions, and the values that are computed in place."""
     g = trace.g
     if constants.inputs:
-        nodes = replace_winograd(g, nodes, constants, outputs)
+        nodes = replace_winograd(g, keep_channels_first(g, nodes, outputs), constants, outputs)
         nodes = fold_norms(g, hide_derived(g, nodes, constants), constants, outputs)
     nodes = replace_depthwise(nodes, constants)
     nodes = pack_the_smaller(g, nodes, constants.inputs)

@@ -14,6 +14,7 @@ from ..graph import Builder, Node, Value, hint
 from ..graph.builder import prune
 from ..graph.shapes import same
 from ..lower.context import KERNEL_DOMAIN, Graph
+from .layouts import CHANNELS_FIRST, CHANNELS_LAST
 
 # These three are the kernel's too. The usual points, 1 and 2, lose several times as much to rounding.
 _POINTS = (0.0, 0.625, -0.625, 1.5, -1.5)
@@ -27,8 +28,6 @@ _LEAST_SAVING = 24
 _MOST_KERNELS = 128 * 128
 _LEAST_TILES = 32
 _BLOCK_BYTES = 4 << 20
-
-_CHANNELS_LAST, _CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 
 
 def replace_winograd(
@@ -107,19 +106,19 @@ def _replacement(g: Builder, chain: Sequence[Node]) -> Node:
             scale = gain / (variance + node.attrs["epsilon"]).sqrt()
             shift = (shift - mean) * scale + offset
         elif node.op == "Add":
-            residual = [others[0].permute(_CHANNELS_LAST)]
+            residual = [others[0].permute(CHANNELS_LAST)]
     result = chain[-1].outputs[0]
     block = _BLOCK_BYTES // (_PRODUCTS * (channels + filters) * x.dtype.itemsize)
     (y,) = g.node(
         "WinogradConv",
-        [x.permute(_CHANNELS_LAST), weight, _transformed(g, weight), scale, shift, *residual],
-        [(x.dtype, [result.shape[d] for d in _CHANNELS_LAST])],
+        [x.permute(CHANNELS_LAST), weight, _transformed(g, weight), scale, shift, *residual],
+        [(x.dtype, [result.shape[d] for d in CHANNELS_LAST])],
         KERNEL_DOMAIN,
         pads=chain[0].attrs["pads"],
         block=block,
         relu=int(chain[-1].op == "Relu"),
     )
-    result.node = Node("Transpose", [y], {"perm": _CHANNELS_FIRST}, outputs=[result])
+    result.node = Node("Transpose", [y], {"perm": CHANNELS_FIRST}, outputs=[result])
     return result.node
 
 

@@ -82,7 +82,7 @@ def _evaluate(
         return _normalize(g, x, mean, 1 / (variance + eps).sqrt(), weight, bias)
     weight = g.full(mean.shape, 1, x.dtype) if weight is None else weight
     bias = g.full(mean.shape, 0, x.dtype) if bias is None else bias
-    # As constants, ORT folds them into the convolution before.
+    # As constants, they are folded into the convolution before.
     g.weight(weight, bias, mean, variance)
     y = g.op("BatchNormalization", x, weight, bias, mean, variance, shape=x.shape, epsilon=float(eps))
     return Out(y, order=g.format_of(x))
