@@ -42,7 +42,7 @@ def fused_copy(editor: Editor) -> onnx.ModelProto:
         node = Node(proto.op_type, [value(name) for name in reads(proto)], {}, proto.domain)
         node.outputs = [value(name) for name in proto.output if name]
         originals[node] = proto
-    # ORT drops an Identity, where the kernel would copy.
+    # An Identity is dropped later, where the kernel would copy.
     leave = {
         n for n in originals if n.op == "Identity" or not all(v.has_shape for v in n.operands + n.outputs)
     }

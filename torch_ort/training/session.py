@@ -10,6 +10,7 @@ from torch import Tensor
 from .. import _C
 from .editing import OLDEST_OPSET, Editor
 from .fusion import fused_copy
+from .simplify import drop_identities, fence_casts, read_transposed_in_place
 
 
 def edit_copy(model: onnx.ModelProto) -> Editor:
@@ -26,7 +27,11 @@ class GraphSession:
         editor.prune()
         constants = {tensor.name for tensor in editor.graph.initializer}
         self.input_names = [x.name for x in editor.graph.input if x.name not in constants]
-        model = fused_copy(editor) if provider.is_cpu else editor.model
+        model = fused_copy(editor) if provider.is_cpu else copy.deepcopy(editor.model)
+        if provider.is_cpu:
+            read_transposed_in_place(model, editor)
+        drop_identities(model.graph)
+        fence_casts(model.graph)
         self._session = _C.Session(
             provider, model.SerializeToString(), optimize=True, deterministic=deterministic
         )
