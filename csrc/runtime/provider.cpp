@@ -67,9 +67,11 @@ Provider::~Provider() {
 
 void Provider::append_to(Ort::SessionOptions& session) const {
   std::unordered_map<std::string, std::string> options(options_.begin(), options_.end());
+  std::string_view kind = device_ ? device_->EpName() : name_.c_str();
+  // Unless told so, CUDA's provider rounds the factors of float32 products to 11 bits.
+  if (kind.starts_with("CUDA") || kind.starts_with("Cuda")) options.try_emplace("use_tf32", "0");
   if (device_) {
-    if (std::string_view(device_->EpName()).starts_with("OpenVINO"))
-      options.try_emplace("load_config", kOpenVinoInFloat32);
+    if (kind.starts_with("OpenVINO")) options.try_emplace("load_config", kOpenVinoInFloat32);
     session.AppendExecutionProvider_V2(environment(), {*device_}, options);
   } else if (name_ == "CUDAExecutionProvider") {
     Ort::CUDAProviderOptions cuda;
