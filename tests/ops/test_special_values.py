@@ -27,6 +27,7 @@ KEEP_THE_SIGN_OF_ZERO = {
     "softshrink": F.softshrink,
     "fmax": lambda x: torch.fmax(x.new_full(x.shape, -1), x),
     "cummax": lambda x: x.cummax(0).values,
+    "dropout_backward": lambda x: torch.ops.aten.native_dropout_backward(-(x < 1).int(), x > 0, 2),
     "masked_scatter": lambda x: torch.ones_like(x).masked_scatter(x < 1, x),
 }
 

@@ -5,6 +5,7 @@ import torch
 from ..graph.shapes import inverse
 from ..lower import Graph, Number, Out, Value, lowering, require, select
 from ._random_bits import chance
+from .arithmetic import mul
 
 aten = torch.ops.aten
 
@@ -22,6 +23,7 @@ def native_dropout(g: Graph, x: Value, p: Number, train: bool | None) -> list[Ou
     return [Out(value.permute(inverse(order)), order=order) for value in (kept, keep)]
 
 
-@lowering(aten.native_dropout_backward, elementwise=True, promote="float")
+@lowering(aten.native_dropout_backward, elementwise=True)
 def native_dropout_backward(g: Graph, grad: Value, mask: Value, scale: Number) -> Value:
-    return grad * mask * scale
+    kept = mul(g, grad, mask)
+    return kept.cast(torch.promote_types(kept.dtype, torch.float32)) * scale

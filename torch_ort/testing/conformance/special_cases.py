@@ -24,6 +24,7 @@ KEPT_ARGUMENTS = {
     "bincount": 0,  # Gives the size of the result.
     "nn.functional.one_hot": 0,
     "special.*_polynomial_*": 1,  # Gives the length of a loop.
+    "lcm": 0,  # The least integer over -1 kills the process.
     "linalg.eig": 0,  # LAPACK corrupts memory.
     "linalg.eigvals": 0,
 }

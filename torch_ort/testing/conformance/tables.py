@@ -2,6 +2,7 @@
 
 from fnmatch import fnmatchcase
 
+from .accidents import ACCIDENTS
 from .known import KnownException
 from .results import Result, Status
 
@@ -39,6 +40,7 @@ LEFT_OUT = {
 _SPARSE = "NotImplementedError: The ort device does not hold sparse tensors*"
 
 KNOWN_EXCEPTIONS: list[KnownException] = [
+    *ACCIDENTS,
     *(
         KnownException(entry, Status.ERROR, "The device refuses sparse tensors", message=_SPARSE)
         for entry in ("to_sparse", "sparse.*", "SparseAdam")

@@ -1,0 +1,57 @@
+"""The known exceptions of the `special` suite: answers that come from how cpu's kernel happens to work."""
+
+from functools import partial
+
+from .compare import NOT_FINITE
+from .known import KnownException
+from .results import Status
+
+_accident = partial(KnownException, status=Status.WRONG, suite="special")
+_ONLY_ZEROS = "*(zeros must match)"
+_NAN_OR_INFINITY = f"*({NOT_FINITE})"
+
+ACCIDENTS = [
+    *(
+        _accident(
+            entry,
+            reason="On `cpu`, the mean of numbers and an infinity is NaN or infinite, by their order",
+            case="*, infinities",
+            message="result[[]1]: " + _NAN_OR_INFINITY,
+        )
+        for entry in ("var_mean*", "std_mean*", "native_layer_norm", "native_group_norm")
+    ),
+    *(
+        _accident(
+            entry,
+            reason="`cpu` scales the input and its mean apart, and so subtracts infinity from infinity",
+            case="*, infinities",
+            message=_NAN_OR_INFINITY,
+        )
+        for entry in ("*batch_norm*", "*group_norm", "*instance_norm")
+    ),
+    *(
+        _accident(
+            entry,
+            reason="The variance overflows, which gives NaN on `cpu` and a scale of zero here",
+            dtype="float64",
+            case="*, extremes",
+        )
+        for entry in ("*layer_norm", "*group_norm")
+    ),
+    *(
+        _accident(entry, reason="For a NaN, `cpu` returns an uninitialized variable", case="*, NaN")
+        for entry in ("special.*chebyshev_*", "special.laguerre_*", "special.legendre_*")
+    ),
+    _accident(
+        "special.*chebyshev_*",
+        reason="`cpu` takes a cosine, which misses the polynomial's zeros",
+        message=_ONLY_ZEROS,
+        bound=1e-5,
+    ),
+    *(
+        _accident(entry, reason="`cpu` rounds the least subnormal number to zero", bound=5e-324)
+        for entry in ("log1p", "special.xlog1py")
+    ),
+    _accident("unique", reason="Along a dim, `cpu` sorts with `<`, which gives NaN no place", case="*, NaN"),
+    _accident("msort", reason="0 and -0 are equal, and `cpu` does not keep their order", bound=0),
+]
