@@ -44,6 +44,16 @@ def test_sign_of_zero(name, dtype):
         assert torch.equal(actual[expected == 0].signbit(), expected[expected == 0].signbit())
 
 
+def test_chosen_zero_keeps_its_sign(device):
+    zero = torch.tensor([-0.0], device=device)
+    for chosen in torch.fmax(zero - 1, zero), torch.fmin(zero + 1, zero), zero.heaviside(zero):
+        assert chosen.cpu().signbit()
+
+
+def test_elu_of_zero_with_an_infinite_factor():
+    assert_matches_cpu(partial(F.elu, alpha=INF), torch.tensor([-1.0, 0, 1]))
+
+
 @pytest.mark.parametrize("function", [torch.sin, torch.cos, torch.tan])
 def test_trigonometry_at_right_angles(function):
     angles = torch.arange(-16, 17, dtype=torch.float64) * math.pi / 2

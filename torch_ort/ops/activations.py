@@ -98,7 +98,7 @@ def prelu_backward(g: Graph, grad: Value, x: Value, weight: Value) -> tuple[Valu
 def elu(g: Graph, x: Value, alpha: Number, scale: Number, input_scale: Number) -> Value:
     require_float(g)
     _require_all_fit(x, alpha, scale, input_scale)
-    return g.where(x > 0, x * scale, expm1(x * input_scale) * (alpha * scale))
+    return g.where(x < 0, expm1(x * input_scale) * (alpha * scale), x * scale)
 
 
 @lowering(aten.elu_backward, elementwise=True)

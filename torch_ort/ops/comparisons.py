@@ -65,12 +65,12 @@ def minimum_(g: Graph, a: Value, b: Value) -> Value:
 
 @lowering(aten.fmax, elementwise=True)
 def fmax(g: Graph, a: Value, b: Value) -> Value:
-    return g.where((a < b) | a.isnan(), b, a)
+    return _choose(g, (a < b) | a.isnan(), b, a)
 
 
 @lowering(aten.fmin, elementwise=True)
 def fmin(g: Graph, a: Value, b: Value) -> Value:
-    return g.where((a > b) | a.isnan(), b, a)
+    return _choose(g, (a > b) | a.isnan(), b, a)
 
 
 @lowering(aten.clamp.Tensor, elementwise=True)
@@ -104,7 +104,7 @@ def clamp_max(g: Graph, x: Value, high: Value) -> Value:
 
 @lowering(aten.heaviside, elementwise=True)
 def heaviside(g: Graph, x: Value, at_zero: Value) -> Value:
-    return g.where(x.eq(0), at_zero, (x > 0).cast(x.dtype))
+    return _choose(g, x.eq(0), at_zero, (x > 0).cast(x.dtype))
 
 
 def _choose(g: Graph, condition: Value, a: Value, b: Value) -> Value:
