@@ -61,6 +61,18 @@ def test_a_number_that_overflows(name, dtype, number):
     assert_matches_cpu(run, torch.ones(2, 2, dtype=dtype))
 
 
+@pytest.mark.parametrize("op", [torch.add, torch.sub, torch.mul, torch.div, torch.remainder])
+@pytest.mark.parametrize(
+    ("dtype", "number"), [(torch.half, 65540), (torch.half, 2049), (torch.bfloat16, 257)]
+)
+def test_only_a_single_factor_or_divisor_escapes_rounding_to_16_bits(op, dtype, number):
+    def apply(x):
+        others = [torch.tensor(n, device=x.device) for n in (float(number), [number], [number] * 4)]
+        return [op(x, number), *(op(x, n) for n in others), *(op(n, x) for n in others)]
+
+    assert_matches_cpu(apply, torch.tensor([0.5, -6000, 3, 1.5], dtype=dtype), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("number", [3, 3.0, 2.5, math.nan])
 @pytest.mark.parametrize("size", [0, 5, 100])
 def test_whether_a_number_is_in_a_tensor(number, size):

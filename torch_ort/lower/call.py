@@ -107,11 +107,16 @@ class Call:
         if order is not None and (not lowering.elementwise or list(order) == sorted(order)):
             order = ()  # Nothing to permute, and no layout left to choose, which would add guards.
 
-        def convert(argument: Any, kind: str, promoted: torch.dtype | None) -> Any:
+        def convert(argument: Any, position: int) -> Any:
+            name, kind = lowering.parameters[position]
+            promoted = None if name in lowering.keep else dtype
             if isinstance(argument, list):
-                return [convert(item, kind, promoted) for item in argument]
+                return [convert(item, position) for item in argument]
             if isinstance(argument, _Scalar):
-                return self._scalar(argument, promoted) if kind in ("Value", "plain") else argument.number
+                if kind not in ("Value", "plain"):
+                    return argument.number
+                own = promoted or (g.dtype if argument.is_python else argument.dtype)
+                return self._widen(g.scalar(argument.number, self._taken_as(own, argument, position)))
             if not isinstance(argument, View):
                 return argument
             index = self.views.index(argument)
@@ -120,16 +125,14 @@ class Call:
                 value = value.source("Expand")
                 if order and value.rank:
                     value = value.reshape([1] * (len(shape) - value.rank) + [*value.shape]).permute(order)
-            value = self._widen(value.cast(promoted if argument.shape else self._unrounded(promoted)))
+            value = self._widen(value.cast(promoted and self._taken_as(promoted, argument, position)))
             if value in g.views and not lowering.elementwise:
                 value = g.alias(value)  # Two tensors may hold one value, and `g.write` must tell them apart.
             g.views.setdefault(value, (index, argument))
             return value
 
-        arguments = [
-            convert(argument, kind, None if name in lowering.keep else dtype)
-            for (name, kind), argument in zip(lowering.parameters, self._arguments, strict=False)
-        ]
+        given = self._arguments[: len(lowering.parameters)]
+        arguments = [convert(argument, position) for position, argument in enumerate(given)]
         returned = lowering.function(g, *arguments)
         returned = returned if isinstance(returned, list | tuple) else [] if returned is None else [returned]
         outs = [Out(r) if isinstance(r, Value) else r for r in returned]
@@ -143,14 +146,25 @@ class Call:
     def _widen(self, value: Value) -> Value:
         return value.cast(torch.float32) if self.lowering.widen and value.dtype in HALVES else value
 
-    def _unrounded(self, dtype: torch.dtype | None) -> torch.dtype | None:
-        """The dtype that a scalar takes: a factor beyond the range of 16 bits must not overflow."""
-        is_widened = dtype in HALVES and self.lowering.widen and self.lowering.promote != "compare"
-        return torch.float32 if is_widened else dtype
-
-    def _scalar(self, scalar: _Scalar, promoted: torch.dtype | None) -> Value:
-        dtype = promoted or (self.g.dtype if scalar.is_python else scalar.dtype)
-        return self._widen(self.g.scalar(scalar.number, self._unrounded(dtype) or dtype))
+    def _taken_as(self, dtype: torch.dtype, operand: View | _Scalar, position: int) -> torch.dtype:
+        """`dtype`, or float32 for a single number that `cpu` does not round to 16 bits."""
+        lowering = self.lowering
+        if (
+            dtype not in HALVES
+            or dtype == operand.dtype
+            or not lowering.widen
+            or lowering.promote == "compare"
+        ):
+            return dtype
+        if lowering.parameters[position][0] == lowering.factor:
+            is_unrounded = isinstance(operand, _Scalar) or operand.numel == 1
+        elif lowering.elementwise and isinstance(
+            lowering.op._schema.arguments[position].type, torch.TensorType
+        ):
+            is_unrounded = False
+        else:
+            is_unrounded = isinstance(operand, _Scalar) or not operand.shape
+        return torch.float32 if is_unrounded else dtype
 
     def _promoted(self) -> torch.dtype | None:
         """PyTorch's `result_type`: 0-dim tensors, then numbers, count only if they are of a higher kind."""

@@ -26,6 +26,7 @@ class Lowering:
     elementwise: bool
     promote: Promotion | None
     keep: Sequence[str]
+    factor: str | None
     widen: bool
 
     @functools.cached_property
@@ -57,6 +58,7 @@ def lowering(
     elementwise: bool = False,
     promote: Promotion | None = None,
     keep: Sequence[str] = (),
+    factor: str | None = None,
     widen: bool = True,
     meta: bool | None = None,
     fits: Sequence[str] = (),
@@ -75,6 +77,8 @@ def lowering(
         promote: Casts the `Value` parameters to their "common" dtype (the default if `elementwise`); "float"
             also turns integers to the default float; "compare" rounds numbers to that dtype first.
         keep: Parameters that are not promoted, such as a mask.
+        factor: A tensor parameter that is not rounded to 16 bits if it has one element, as in `cpu`'s product
+            and quotient. Other tensors of an elementwise op are, even those that were Python numbers.
         widen: float16 and bfloat16 operands arrive as float32, and results are rounded once.
         meta: Whether PyTorch's meta kernel gives the results' shapes, dtypes and strides and checks the
             arguments. If not, they are those of the returned values, and the function makes its own checks
@@ -92,7 +96,7 @@ def lowering(
             _C.register_lowering(
                 schema.name, schema.overload_name, len(LOWERINGS), elementwise, meta, fits, host
             )
-            LOWERINGS.append(Lowering(op, function, elementwise, rule, keep, widen))
+            LOWERINGS.append(Lowering(op, function, elementwise, rule, keep, factor, widen))
         return function
 
     return register

@@ -35,7 +35,7 @@ def rsub(a: torch.Tensor, b: torch.Tensor, alpha: float = 1) -> torch.Tensor:
     return torch.sub(b, a, alpha=alpha)
 
 
-@lowering(aten.mul.Tensor, elementwise=True)
+@lowering(aten.mul.Tensor, elementwise=True, factor="b")
 def mul(g: Graph, a: Value, b: Value) -> Value:
     return a & b if a.dtype == torch.bool else a * b
 

@@ -32,12 +32,12 @@ def _signs_differ(rest: Value, divisor: Value) -> Value:
     return rest.ne(0) & ((rest < 0) ^ (divisor < 0))
 
 
-@lowering(aten.div.Tensor, elementwise=True, promote="float")
+@lowering(aten.div.Tensor, elementwise=True, promote="float", factor="b")
 def div(g: Graph, a: Value, b: Value) -> Value:
     return a / b
 
 
-@lowering(aten.div.Tensor_mode, elementwise=True)
+@lowering(aten.div.Tensor_mode, elementwise=True, factor="b")
 def div_and_round(g: Graph, a: Value, b: Value, rounding_mode: str | None) -> Value:
     if rounding_mode is not None:
         return (floor_divide if rounding_mode == "floor" else _truncated_quotient)(g, a, b)
@@ -51,7 +51,7 @@ def div_and_round(g: Graph, a: Value, b: Value, rounding_mode: str | None) -> Va
     return a / b
 
 
-@lowering(aten.floor_divide, elementwise=True)
+@lowering(aten.floor_divide, elementwise=True, factor="b")
 def floor_divide(g: Graph, a: Value, b: Value) -> Value:
     rest = fmod(g, a, b)
     excess = _signs_differ(rest, b).cast(a.dtype)
