@@ -5,10 +5,10 @@ import importlib
 import importlib.util
 import os
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from . import cgroups
 
 
 def _check_torch() -> None:
@@ -39,31 +39,14 @@ _check_torch()
 from . import _C  # noqa: E402
 
 _C.set_library_path(_library_path())
-
-
-def _before_step(*_: Any) -> None:
-    # An error that is waiting in the queue must be raised before it can reach the weights.
-    for index in _bound_devices():
-        if _C.may_fail(index):
-            _C.flush(index, "before an optimizer step")
-
-
-def _after_step(*_: Any) -> None:
-    for index in _bound_devices():
-        _C.flush(index, "optimizer step")
-
-
-def _bound_devices() -> range:
-    # Under torch.compile the step is only being traced.
-    return range(0 if torch.compiler.is_compiling() or _C.is_bad_fork() else _C.device_count())
+_C.set_limits(cgroups.memory_limit(), cgroups.processor_limit())
 
 
 def register_device() -> None:
-    from . import device_module
+    from . import device_module, recovery
 
     torch.utils.rename_privateuse1_backend("ort")
     torch._register_device_module("ort", device_module)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
-    register_optimizer_step_pre_hook(_before_step)
-    register_optimizer_step_post_hook(_after_step)
+    recovery.watch_optimizers()
     atexit.register(_C.wait_for_autograd)

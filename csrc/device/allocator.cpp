@@ -3,6 +3,7 @@
 #pragma GCC diagnostic ignored "-Winterference-size"  // Of the first header's own templates.
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
+#include <malloc.h>
 #include <pthread.h>
 
 #include <array>
@@ -50,10 +51,11 @@ class DeviceAllocator final : public c10::DeviceAllocator {
     Lock lock;
     for (c10::DeviceIndex device = 0; device < kMaxDevices; ++device) {
       if (!is_bound(device)) continue;
-      flush(device, "empty_cache");
+      release_unused(device);
       provider_of(device)->memory().empty_cache();
     }
     Memory::host().empty_cache();
+    malloc_trim(0);
   }
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "device/allocator.h"
+#include "device/recovery.h"
 #include "runtime/lock.h"
 
 namespace torch_ort {
@@ -38,7 +39,7 @@ c10::DataPtr data_pointer(BufferPtr buffer, void* address) {
 BufferPtr make_buffer(c10::DeviceIndex device, size_t nbytes) {
   check_not_forked();
   check_bound(device);
-  note_allocated(device, nbytes);
+  abandoning_step_if_refused([&] { note_allocated(device, nbytes); });
   return c10::make_intrusive<Buffer>(device, nbytes);
 }
 
@@ -55,7 +56,7 @@ void expose(c10::StorageImpl* storage) {
   flush(buffer->device, "data_ptr");
   buffer->check_readable();
   buffer->pin();
-  buffer->version = next_version();
+  buffer->mark_written(/*is_whole=*/false);
   set_address(*storage, buffer->block.data());
 }
 
@@ -64,10 +65,16 @@ void adopt(c10::StorageImpl& storage) {
   Lock lock;
   c10::DataPtr& pointer = storage._mutable_data_ptr_no_checks();
   void* address = pointer.get();
+  Buffer* original = find_pinned(address);
+  // A slice of a storage has its allocator, and an address within it.
+  TORCH_CHECK(
+      original || storage.nbytes() == 0 || storage.allocator() != &device_allocator(),
+      "A storage in a provider's own memory cannot be sliced, as its pointers cannot be offset. Slice a "
+      "tensor, or the storage's copy on cpu.");
+  if (original) flush(original->device, "DLPack");
   BufferPtr buffer = make_buffer(resolve(pointer.device().index()), storage.nbytes());
   Memory* memory = &Memory::host();
-  if (Buffer* original = find_pinned(address)) {
-    flush(original->device, "DLPack");
+  if (original) {
     // An alias that owns nothing, such as pickle's, is a passing use of `data_ptr()` and shares nothing.
     if (pointer.get_context()) original->shared = true;
     original->version = next_version();
@@ -77,7 +84,7 @@ void adopt(c10::StorageImpl& storage) {
   if (address) {
     buffer->block =
         Block(*memory, address, storage.nbytes(), std::make_shared<c10::DataPtr>(std::move(pointer)));
-    buffer->pinned = buffer->shared = true;
+    buffer->pinned = buffer->shared = buffer->has_value = true;
   }
   storage.set_data_ptr_noswap(data_pointer(std::move(buffer), address));
 }
@@ -113,8 +120,16 @@ void Buffer::hold(Block replacement, const std::shared_ptr<Provider>& owner) {
   }
 }
 
+void Buffer::mark_written(bool is_whole) {
+  version = next_version();
+  if (is_whole) failure = nullptr;
+  has_value = !failure;
+}
+
 void Buffer::check_readable() const {
-  if (failure) std::rethrow_exception(failure);
+  if (!failure) return;
+  failure->was_raised = true;
+  std::rethrow_exception(failure->error);
 }
 
 void Buffer::pin() {
@@ -154,6 +169,7 @@ c10::DataPtr make_data_pointer(c10::DeviceIndex device, size_t nbytes) {
   if (nbytes == 0) return pointer;
   auto* buffer = static_cast<Buffer*>(pointer.get_context());
   buffer->pin();
+  buffer->has_value = true;  // Its maker may write to it unseen.
   return {buffer->block.data(), pointer.release_context(), release_buffer, pointer.device()};
 }
 
@@ -166,6 +182,7 @@ void resize_storage(const c10::Storage& storage, size_t nbytes) {
     if (old.queued_as != c10::ScalarType::Undefined) flush(old.device, "resize_");
     auto* resized = static_cast<Buffer*>(pointer.get_context());
     resized->failure = old.failure;
+    resized->has_value = old.has_value;
     if (old.block) copy_bytes(resized->contents(), old.block, kept);
   }
   storage.unsafeGetStorageImpl()->set_data_ptr_noswap(std::move(pointer));

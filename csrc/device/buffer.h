@@ -12,6 +12,16 @@
 
 namespace torch_ort {
 
+// The error of an op, which is also that of the ops that depend on it.
+struct Failure {
+  explicit Failure(std::exception_ptr error) : error(std::move(error)) {}
+
+  std::exception_ptr error;
+  bool was_raised = false, was_warned_of = false;
+};
+
+using FailurePtr = std::shared_ptr<Failure>;
+
 // All but `alive` is guarded by the Lock.
 struct Buffer : c10::intrusive_ptr_target {
   Buffer(c10::DeviceIndex device, size_t nbytes);
@@ -23,7 +33,10 @@ struct Buffer : c10::intrusive_ptr_target {
   // Replaces its memory. `owner` is the provider whose memory that may be.
   void hold(Block replacement, const std::shared_ptr<Provider>& owner);
 
-  // Throws the error of the op that should have written it, if there was one.
+  // Notes a write. A part does not make up for a whole value that failed.
+  void mark_written(bool is_whole);
+
+  // Throws the error of the op that should have given it a value, if there was one.
   void check_readable() const;
 
   // Fixes its address, which the caller is about to give away.
@@ -38,7 +51,9 @@ struct Buffer : c10::intrusive_ptr_target {
   bool pinned = false;
   // Whether its memory is also someone else's, through DLPack. Ops on it then run at once.
   bool shared = false;
-  std::exception_ptr failure;
+  // A write that fails leaves the value, if there is one, and otherwise its failure.
+  bool has_value = false;
+  FailurePtr failure;
 
   // The dtype that queued ops see it as, or Undefined if none uses it.
   c10::ScalarType queued_as = c10::ScalarType::Undefined;

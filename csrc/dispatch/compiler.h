@@ -21,6 +21,8 @@ struct Compiler {
   // The storages in `frozen` slots become constants, and with `fixed` so do all sizes. May throw Interrupted.
   virtual Program::Plan compile_program(const Batch& batch, const std::shared_ptr<Provider>& provider,
                                         const std::vector<int>& frozen, bool fixed) = 0;
+  // The error for a lone op whose check on data has failed, with the values at fault. May throw Interrupted.
+  virtual std::exception_ptr diagnose(const Batch& batch, const Provider& provider, int check) = 0;
 };
 
 // The bindings define it.

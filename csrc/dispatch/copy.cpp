@@ -11,6 +11,7 @@
 
 #include <cstring>
 
+#include "device/recovery.h"
 #include "device/tensors.h"
 #include "dispatch/queue.h"
 #include "runtime/lock.h"
@@ -83,8 +84,7 @@ void write(const at::Tensor& destination, const at::Tensor& source) {
     copy_on_host(view_in(staged, destination, buffer.nbytes), source);
     copy_bytes(block, staged, buffer.nbytes);
   }
-  buffer.version = next_version();
-  if (is_whole) buffer.failure = nullptr;
+  buffer.mark_written(is_whole);
 }
 
 at::Tensor& copy_(at::Tensor& destination, const at::Tensor& source, bool) {
@@ -103,7 +103,7 @@ at::Tensor& copy_(at::Tensor& destination, const at::Tensor& source, bool) {
   at::assert_no_internal_overlap(destination);
   at::assert_no_partial_overlap(destination, source);
   if (!source.is_privateuseone()) {
-    write(destination, source.cpu());
+    abandoning_step_if_refused([&] { write(destination, source.cpu()); });
   } else if (!destination.is_privateuseone()) {
     read(source, "copy to the host", [&](const at::Tensor& values) { copy_on_host(destination, values); });
   } else if (destination.device() == source.device() && fits_in_graph(destination) && fits_in_graph(source)) {

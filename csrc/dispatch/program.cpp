@@ -33,18 +33,6 @@ const Block& readable(Buffer& buffer, Memory& wanted, const std::shared_ptr<Prov
   return buffer.block;
 }
 
-// Programs that have a constant in common share one packed copy of their matrices, which ends with the last.
-std::shared_ptr<Ort::PrepackedWeightsContainer> packed_forms(const Program::Plan& plan,
-                                                             const Program::Model& model,
-                                                             const Batch& batch) {
-  static auto& by_version = *new std::map<uint64_t, std::weak_ptr<Ort::PrepackedWeightsContainer>>;
-  std::erase_if(by_version, [](const auto& entry) { return entry.second.expired(); });
-  auto& shared = by_version[batch.slots[plan.ports[model.constants.front()].slot]->version];
-  auto packed = shared.lock();
-  if (!packed) shared = packed = std::make_shared<Ort::PrepackedWeightsContainer>();
-  return packed;
-}
-
 }  // namespace
 
 Program::Program(Plan plan, const Batch& batch, const Provider& provider)
@@ -59,7 +47,14 @@ Program::Program(Plan plan, const Batch& batch, const Provider& provider)
 
 Program::Stage Program::make_stage(Model& model, const Batch& batch, const Provider& provider) {
   Session::Settings settings{.optimize = !model.constants.empty()};
-  if (!model.constants.empty() && provider.is_cpu()) settings.packed = packed_forms(plan_, model, batch);
+  if (!model.constants.empty() && provider.is_cpu()) {
+    std::vector<uint64_t> versions;
+    for (int index : model.constants) {
+      const Port& port = plan_.ports[index];
+      if (port.shape.size() == 2) versions.push_back(batch.slots[port.slot]->version);
+    }
+    settings.packed = packed_.emplace_back(std::move(versions)).container();
+  }
   for (int index : model.constants) {
     Binding& binding = bindings_[index];
     if (!std::exchange(binding.is_constant, true)) bind(index, batch, cpu_provider());
@@ -109,6 +104,9 @@ void Program::bind(size_t index, const Batch& batch, const std::shared_ptr<Provi
       store_number(block->data() + i * itemsize, port.dtype, registers[port.numbers[i]], port.are_floats[i]);
     }
   }
+  // Whatever the commit needs is allocated now, as it must not fail.
+  if (port.kind == Whole && binding.nbytes < batch.slots[port.slot]->nbytes)
+    batch.slots[port.slot]->contents();
   if (port.kind == Patch) {
     Buffer& buffer = *batch.slots[port.slot];
     TORCH_CHECK(!buffer.shared || buffer.block.memory().is_host(),
@@ -126,7 +124,7 @@ void Program::bind(size_t index, const Batch& batch, const std::shared_ptr<Provi
   }
 }
 
-void Program::run_stage(Stage& stage) {
+void Program::run_stage(Stage& stage, const Batch& batch) {
   values_.clear();
   size_t nbytes = 0;
   for (const auto* ports : {&stage.inputs, &stage.outputs}) {
@@ -135,13 +133,21 @@ void Program::run_stage(Stage& stage) {
       nbytes += bindings_[index].nbytes;
     }
   }
-  stage.session.run(stage.input_names, values_.data(), stage.output_names,
-                    values_.data() + stage.inputs.size(), nbytes);
+  try {
+    stage.session.run(stage.input_names, values_.data(), stage.output_names,
+                      values_.data() + stage.inputs.size(), nbytes);
+  } catch (const std::exception&) {
+    auto is_update = [&](int index) { return plan_.ports[index].kind == Update; };
+    if (std::ranges::none_of(stage.outputs, is_update)) throw;
+    for (int index : stage.outputs | std::views::filter(is_update))
+      batch.slots[plan_.ports[index].slot]->version = next_version();
+    throw PartlyUpdated{std::current_exception()};
+  }
   for (int index : stage.outputs) {
     if (plan_.ports[index].kind != Checks) continue;
     auto* failed = reinterpret_cast<const int32_t*>(bindings_[index].data);
-    for (const std::exception_ptr& error : plan_.check_errors) {
-      if (*failed++ > 0) std::rethrow_exception(error);
+    for (int check = 0; check < bindings_[index].shape[0]; ++check) {
+      if (failed[check] > 0) throw FailedCheck(check);
     }
   }
 }
@@ -150,7 +156,7 @@ void Program::commit(size_t index, const Batch& batch, const std::shared_ptr<Pro
   const Port& port = plan_.ports[index];
   Binding& binding = bindings_[index];
   Buffer& buffer = *batch.slots[port.slot];
-  buffer.version = next_version();
+  buffer.mark_written(/*is_whole=*/port.kind != Patch);
   if (port.kind == Patch) {
     at::DimVector strides;
     for (int stride : port.numbers) strides.push_back(plan_.formulas[stride]);
@@ -159,7 +165,6 @@ void Program::commit(size_t index, const Batch& batch, const std::shared_ptr<Pro
                  host_view(binding.data, binding.shape, c10::contiguous_strides(binding.shape), port.dtype));
     return;
   }
-  buffer.failure = nullptr;
   if (!binding.block) return;  // It was updated in place.
   if (buffer.pinned || binding.nbytes < buffer.nbytes) {
     copy_bytes(buffer.contents(), binding.block, binding.nbytes);
@@ -190,7 +195,7 @@ void Program::run(const Batch& batch, const std::shared_ptr<Provider>& provider)
   // Another provider may use OpenMP itself.
   if (batch.records.size() > 1 && provider->is_cpu() && std::ranges::any_of(stages_, is_large))
     pool.emplace(/*for_many_ops=*/true);
-  for (Stage& stage : stages_) run_stage(stage);
+  for (Stage& stage : stages_) run_stage(stage, batch);
   pool.reset();
   for (size_t i = 0; i < ports.size(); ++i) {
     if (ports[i].kind == Whole || ports[i].kind == Update || ports[i].kind == Patch)
@@ -198,9 +203,9 @@ void Program::run(const Batch& batch, const std::shared_ptr<Provider>& provider)
   }
 }
 
-std::exception_ptr Program::inherited_failure(const Batch& batch) const {
+Buffer* Program::failed_input(const Batch& batch) const {
   for (const Port& port : plan_.ports) {
-    if (port.kind == Read && batch.slots[port.slot]->failure) return batch.slots[port.slot]->failure;
+    if (port.kind == Read && batch.slots[port.slot]->failure) return batch.slots[port.slot];
   }
   return nullptr;
 }

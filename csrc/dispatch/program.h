@@ -1,10 +1,12 @@
 // The sessions that run a batch, and what is bound to their inputs and outputs.
 #pragma once
 
+#include <list>
 #include <string>
 #include <vector>
 
 #include "dispatch/batch.h"
+#include "dispatch/packed.h"
 #include "runtime/session.h"
 
 namespace torch_ort {
@@ -31,6 +33,17 @@ struct Port {
   std::vector<bool> are_floats;
 };
 
+// Thrown by a run whose data fails a check, such as that an index is in range.
+struct FailedCheck : std::exception {
+  explicit FailedCheck(int index) : index(index) {}
+  int index;
+};
+
+// Thrown by a run that failed while it updated storages in place. Its ops must not run again.
+struct PartlyUpdated {
+  std::exception_ptr cause;
+};
+
 class Program {
  public:
   struct Model {
@@ -43,7 +56,6 @@ class Program {
     Formulas formulas;
     std::vector<Port> ports;
     std::vector<Model> models;
-    std::vector<std::exception_ptr> check_errors;
     std::vector<int> weights;
   };
 
@@ -53,11 +65,14 @@ class Program {
   // Whether the program is right for the numbers of `batch`. It must be asked just before `run`.
   bool accepts(const Batch& batch) { return plan_.formulas.evaluate(batch.numbers()); }
 
-  // Changes no storage if it throws.
+  // Changes no storage if it throws anything but PartlyUpdated.
   void run(const Batch& batch, const std::shared_ptr<Provider>& provider);
 
-  // The error that one of the storages it reads holds in place of values, if any does.
-  std::exception_ptr inherited_failure(const Batch& batch) const;
+  // A storage that it reads and that has a failure in place of a value, if there is one.
+  Buffer* failed_input(const Batch& batch) const;
+
+  // Whether it keeps alive packed weights that no program uses.
+  bool has_waste() const { return std::ranges::any_of(packed_, &PackedShare::has_waste); }
 
   // The slots that are worth making constants.
   const std::vector<int>& weights() const { return plan_.weights; }
@@ -84,11 +99,12 @@ class Program {
 
   Stage make_stage(Model& model, const Batch& batch, const Provider& provider);
   void bind(size_t port, const Batch& batch, const std::shared_ptr<Provider>& provider);
-  void run_stage(Stage& stage);
+  void run_stage(Stage& stage, const Batch& batch);
   void commit(size_t port, const Batch& batch, const std::shared_ptr<Provider>& provider);
 
   Plan plan_;
   std::vector<Binding> bindings_;
+  std::list<PackedShare> packed_;
   std::vector<Stage> stages_;
   std::vector<OrtValue*> values_;
 };

@@ -9,7 +9,7 @@ namespace torch_ort {
 namespace {
 
 // A session costs about as much memory as eight of its ops do.
-constexpr size_t kCostOfSession = 8, kBudget = 48 * 1024;
+constexpr size_t kCostOfSession = 8, kMostOps = 48 * 1024, kBytesPerOp = 32 << 10;
 constexpr size_t kMostVariantsOfOp = 64, kMostVariantsOfSequence = 12;
 // Below this size, packing the weights saves less than a second session costs.
 constexpr size_t kLeastFrozenBytes = 16 << 10;
@@ -44,7 +44,7 @@ struct Frozen {
   }
 
   bool is_stale() const {
-    return std::ranges::any_of(constants, [](const Constant& c) {
+    return !program || program->has_waste() || std::ranges::any_of(constants, [](const Constant& c) {
       return !c.buffer->alive || c.buffer->shared || c.buffer->version != c.version;
     });
   }
@@ -68,7 +68,9 @@ struct Variants {
 auto& all_frozen = *new std::vector<std::weak_ptr<Frozen>>;
 
 std::shared_ptr<Variants> variants_of(const Batch& batch, Provider& provider) {
-  if (!provider.programs) provider.programs = std::make_shared<Cache<Variants>>(kBudget);
+  if (!provider.programs)
+    provider.programs =
+        std::make_shared<Cache<Variants>>(std::min(kMostOps, host_capacity() / 4 / kBytesPerOp));
   auto& cache = *static_cast<Cache<Variants>*>(provider.programs.get());
   if (auto found = cache.find(batch.key)) return found;
   return cache.insert(batch.key, {}, kCostOfSession + batch.records.size());
@@ -188,6 +190,10 @@ Choice program_for_sequence(const Batch& batch, const std::shared_ptr<Provider>&
     steady_weights(added, batch);
     return {added.program, true};
   } catch (const std::exception& error) {
+    if (is_out_of_memory(error)) {  // There may be room another time.
+      if (variant) variant->patience *= 8;
+      return {variant ? variant->program : nullptr};
+    }
     TORCH_WARN("ort could not build ", variant ? "constant weights into" : "one graph for", " a sequence of ",
                batch.records.size(), " ops, which will run more slowly: ", plain_message(error));
     if (variant) variant->patience = int64_t{1} << 40;
@@ -197,12 +203,15 @@ Choice program_for_sequence(const Batch& batch, const std::shared_ptr<Provider>&
 }
 
 void drop_stale_constants() {
-  std::erase_if(all_frozen, [](const std::weak_ptr<Frozen>& watched) {
+  auto drop_if_stale = [](const std::weak_ptr<Frozen>& watched) {
     auto frozen = watched.lock();
     if (frozen && !frozen->is_stale()) return false;
     if (frozen) frozen->drop();
     return true;
-  });
+  };
+  // A program that goes may leave its packed weights with another, which must then go too.
+  while (std::erase_if(all_frozen, drop_if_stale) > 0) {
+  }
 }
 
 }  // namespace torch_ort

@@ -13,8 +13,8 @@ void enqueue(c10::DeviceIndex device, Record record);
 // Bounds the memory that queued ops keep alive. Call it before an upload. Needs the Lock.
 void note_upload(c10::DeviceIndex device, size_t nbytes);
 
-// Whether an op in the queue may yet raise an error that depends on data.
-bool may_fail(c10::DeviceIndex device);
+// A flush of ops that make one call, as an optimizer's step does. As on cpu, none runs after one that fails.
+void flush_as_one_call(c10::DeviceIndex device, const char* reason);
 
 // Told of each program just before it runs: which flush this is, what caused it, and what runs.
 using Observer = std::function<void(int64_t flush, const char* reason, const Batch&, const Choice&)>;

@@ -1,6 +1,7 @@
 // An op that has been called and has yet to run.
 #pragma once
 
+#include "dispatch/origin.h"
 #include "dispatch/signature.h"
 
 namespace torch_ort {
@@ -18,11 +19,18 @@ struct Record {
   // Those of the arguments, the sizes that PyTorch's shape rule gave, then the layouts of the destinations.
   Numbers numbers;
   size_t written_bytes = 0;
+  Origin origin;
 
   template <class Function>
   void for_each_written(const Function& function) const {
     for (int operand : rule->written) function(*buffers[operand]);
     for (size_t i = operand_count; i < buffers.size(); ++i) function(*buffers[i]);
+  }
+
+  bool writes(const Buffer& buffer) const {
+    bool found = false;
+    for_each_written([&](const Buffer& written) { found |= &written == &buffer; });
+    return found;
   }
 };
 

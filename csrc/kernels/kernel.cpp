@@ -37,19 +37,26 @@ void Context::parallel_for(int64_t count, int64_t cost,
     const std::function<void(int64_t, int64_t)>& work;
     int64_t count, per_share;
     std::vector<Share> shares;
+    std::atomic_flag has_failed;
+    std::exception_ptr failure;
   } shared{work, count, std::min(count / threads, kPartsPerThread), std::vector<Share>(threads)};
   auto take_parts = [](void* data, size_t thread) {
-    auto& [work, count, per_share, shares] = *static_cast<Parts*>(data);
+    auto& [work, count, per_share, shares, has_failed, failure] = *static_cast<Parts*>(data);
     int64_t parts = per_share * shares.size();
     for (size_t turn = 0; turn < shares.size(); ++turn) {
       size_t share = (thread + turn) % shares.size();
       for (int64_t next; (next = shares[share].taken++) < per_share;) {
         int64_t part = share * per_share + next;
-        work(count * part / parts, count * (part + 1) / parts);
+        try {
+          work(count * part / parts, count * (part + 1) / parts);
+        } catch (...) {
+          if (!has_failed.test_and_set()) failure = std::current_exception();
+        }
       }
     }
   };
   Ort::KernelContext(context_).ParallelFor(take_parts, threads, 0, &shared);
+  if (shared.failure) std::rethrow_exception(shared.failure);
 }
 
 }  // namespace torch_ort

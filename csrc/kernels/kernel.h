@@ -44,7 +44,8 @@ class Context {
   }
 
   // Calls `work(begin, end)` over 0 to `count` on ORT's threads, if there is enough to pay for waking them.
-  // `cost` is that of one item, in units of about one pass over one float. `work` must not throw.
+  // `cost` is that of one item, in units of about one pass over one float. What `work` throws reaches the
+  // caller.
   void parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t, int64_t)>& work) const;
 
  private:

@@ -12,6 +12,8 @@
 namespace torch_ort {
 namespace {
 
+constexpr int kFramesToCompile = 1000;
+
 py::object to_python(const c10::IValue& x) {
   if (x.isList() || x.isTuple()) {
     py::list items;
@@ -112,6 +114,10 @@ py::object call_python(const char* function, Arguments&&... arguments) {
   auto collect_again = c10::make_scope_exit([was_on = PyGC_Disable()] {
     if (was_on) PyGC_Enable();
   });
+  // A read that works on cpu must work here, however deep the program's own calls go.
+  int limit = Py_GetRecursionLimit();
+  Py_SetRecursionLimit(std::min(limit, INT_MAX - kFramesToCompile) + kFramesToCompile);
+  auto restore_limit = c10::make_scope_exit([&] { Py_SetRecursionLimit(limit); });
   return py::module_::import("torch_ort.compiler").attr(function)(std::forward<Arguments>(arguments)...);
 }
 
@@ -126,6 +132,12 @@ auto in_flush(const Function& function) {
     if (error.matches(PyExc_Exception)) function();
     throw Interrupted{std::current_exception()};
   }
+}
+
+// The bytes of a buffer, or None if it has never held any.
+py::object contents_of(const Buffer& buffer) {
+  if (!buffer.block) return py::none();
+  return py::bytes(copy_to(Memory::host(), buffer.block, buffer.nbytes).data(), buffer.nbytes);
 }
 
 struct PythonCompiler final : Compiler {
@@ -177,20 +189,19 @@ struct PythonCompiler final : Compiler {
                                field<std::vector<int>>(model, "outputs"),
                                field<std::vector<int>>(model, "constants")});
       }
-      for (auto [type, message] : field<std::vector<std::pair<py::object, std::string>>>(answer, "checks")) {
-        plan.check_errors.push_back(read_error(type, message));
-      }
       plan.weights = field<std::vector<int>>(answer, "weights");
       return plan;
     });
   }
-};
 
-// The bytes of a buffer, or None if it has never held any.
-py::object contents_of(const Buffer& buffer) {
-  if (!buffer.block) return py::none();
-  return py::bytes(copy_to(Memory::host(), buffer.block, buffer.nbytes).data(), buffer.nbytes);
-}
+  std::exception_ptr diagnose(const Batch& batch, const Provider& provider, int check) override {
+    return in_flush([&] {
+      py::cpp_function contents([&](int slot) { return contents_of(*batch.slots[slot]); });
+      py::tuple error = call_python("diagnose", describe(batch), provider.is_cpu(), check, contents);
+      return read_error(error[0], error[1].cast<std::string>());
+    });
+  }
+};
 
 void observe(py::object callback, bool with_contents) {
   if (callback.is_none()) return set_observer(nullptr);

@@ -3,6 +3,7 @@
 
 #include "device/allocator.h"
 #include "device/generator.h"
+#include "device/recovery.h"
 #include "device/tensors.h"
 #include "dispatch/copy.h"
 #include "dispatch/modes.h"
@@ -37,6 +38,24 @@ void wait_for_autograd() {
   }
 }
 
+// Whether a tensor has no value because of an error that has been raised.
+bool is_lost(const at::Tensor& tensor) {
+  if (!tensor.is_privateuseone() || !tensor.has_storage() ||
+      tensor.unsafeGetTensorImpl()->is_python_dispatch())
+    return false;
+  const FailurePtr& failure = buffer_of(tensor.storage()).failure;
+  return failure && failure->was_raised;
+}
+
+void recover(const char* function) {
+  py::gil_scoped_acquire gil;
+  try {
+    py::module_::import("torch_ort.recovery").attr(function)();
+  } catch (py::error_already_set& error) {
+    error.discard_as_unraisable(function);  // The error in hand matters more.
+  }
+}
+
 py::dict copy_of_stats() {
   auto used = [](Counts counts) {
     std::erase_if(counts, [](const auto& entry) { return entry.second == 0; });
@@ -51,9 +70,14 @@ py::dict copy_of_stats() {
 
 }  // namespace
 
+void forget_lost_gradients() { recover("forget_lost_gradients"); }
+void abandon_step() { recover("abandon_step"); }
+
 void bind_devices(py::module_& m) {
   m.attr("MAX_DEVICES") = int{kMaxDevices};
   m.def("set_library_path", set_library_path);
+  m.def("set_limits", set_limits);
+  m.def("thread_count", thread_count, Locked());
   m.def("runtime_version", runtime_version);
   m.def("is_bad_fork", is_bad_fork);
 
@@ -75,7 +99,12 @@ void bind_devices(py::module_& m) {
   m.def(
       "flush", [](int64_t device, const std::string& reason) { flush(checked(device), reason.c_str()); },
       WithoutGil());
-  m.def("may_fail", [](int64_t device) { return may_fail(checked(device)); });
+  m.def(
+      "flush_as_one_call",
+      [](int64_t device, const std::string& reason) { flush_as_one_call(checked(device), reason.c_str()); },
+      WithoutGil());
+  m.def("is_lost", is_lost, Locked());
+  m.def("refuse_allocations", refuse_allocations);
   m.def("drop_stale_constants", drop_stale_constants, Locked());
   m.def("set_memory_fraction",
         [](int64_t device, double share) { set_memory_fraction(checked(device), share); });

@@ -1,6 +1,7 @@
 #include <torch/csrc/Exceptions.h>
 
 #include "python/bindings.h"
+#include "runtime/memory.h"
 
 PYBIND11_MODULE(_C, module) {
   pybind11::register_local_exception_translator([](std::exception_ptr error) {
@@ -8,6 +9,10 @@ PYBIND11_MODULE(_C, module) {
       std::rethrow_exception(error);
     } catch (const c10::Error&) {
       torch::translate_exception_to_python(error);
+    } catch (const Ort::Exception& cause) {
+      if (!torch_ort::is_out_of_memory(cause)) throw;
+      auto refusal = torch_ort::out_of_memory(torch_ort::plain_message(cause));
+      torch::translate_exception_to_python(std::make_exception_ptr(refusal));
     }
   });
   torch_ort::bind_sessions(module);

@@ -70,7 +70,7 @@ class TensorSession {
 
   const Block& contents(Buffer& buffer, bool is_output) {
     flush(buffer.device, "session");
-    if (is_output) buffer.version = next_version(), buffer.failure = nullptr;
+    if (is_output) buffer.mark_written(/*is_whole=*/true);
     buffer.check_readable();
     Memory& memory = buffer.contents().memory();
     if (&memory != &provider_->memory() && !(buffer.shared && memory.is_host())) {

@@ -1,17 +1,18 @@
 #include "runtime/library.h"
 
-#include <ATen/Parallel.h>
 #include <c10/util/Exception.h>
 #include <dlfcn.h>
 #include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <cstdlib>
 #include <filesystem>
 #include <string_view>
 
 #include "runtime/memory.h"
+#include "runtime/smallest_model.h"
 
 namespace torch_ort {
 namespace {
@@ -45,6 +46,16 @@ const OrtApiBase& api_base() {
   return *base;
 }
 
+// The first session of a process undoes its thread's `torch.set_flush_denormal`. This one takes that turn.
+void create_first_session(Ort::Env& env) {
+  Ort::SessionOptions options;
+  options.DisablePerSessionThreads().DisableCpuMemArena().SetGraphOptimizationLevel(ORT_DISABLE_ALL);
+  std::fenv_t flags;
+  std::fegetenv(&flags);
+  Ort::Session session(env, kSmallestModel.data(), kSmallestModel.size(), options);
+  std::fesetenv(&flags);
+}
+
 }  // namespace
 
 void set_library_path(std::string path) {
@@ -65,11 +76,6 @@ void check_can_load(const std::string& provider) {
 
 std::string runtime_version() { return api_base().GetVersionString(); }
 
-int thread_count() {
-  static const int count = at::get_num_threads();
-  return count;
-}
-
 Ort::Env& environment() {
   check_not_forked();
   // Never destroyed: tensors, and so sessions, may outlive every static.
@@ -79,7 +85,9 @@ Ort::Env& environment() {
     // The pool spins only while an AwakePool exists.
     threads.SetGlobalIntraOpNumThreads(thread_count()).SetGlobalInterOpNumThreads(1).SetGlobalSpinControl(1);
     // Errors reach the user as exceptions, so ORT need not print them too.
-    auto* created = new Ort::Env(threads, ORT_LOGGING_LEVEL_FATAL, "torch_ort");
+    Ort::Env* created = nullptr;
+    on_all_processors([&] { created = new Ort::Env(threads, ORT_LOGGING_LEVEL_FATAL, "torch_ort"); });
+    create_first_session(*created);
     created->RegisterAllocator(host_allocator_for_sessions());
     pthread_atfork(nullptr, nullptr, [] { forked = true; });
     return created;

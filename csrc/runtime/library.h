@@ -7,6 +7,8 @@
 
 #include <string>
 
+#include "runtime/limits.h"
+
 namespace torch_ort {
 
 // Names the library to load on first need.
@@ -18,11 +20,8 @@ void check_can_load(const std::string& provider);
 // Loads the library without starting it, and returns its version.
 std::string runtime_version();
 
-// Starts the runtime on first need, with one thread pool as large as PyTorch's.
+// Starts the runtime on first need, with one thread pool.
 Ort::Env& environment();
-
-// The size of that pool.
-int thread_count();
 
 // Whether this process is a fork of one that had started the runtime, and so has lost its threads.
 bool is_bad_fork();

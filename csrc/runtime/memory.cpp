@@ -1,9 +1,10 @@
 #include "runtime/memory.h"
 
 #include <c10/util/Exception.h>
-#include <sys/sysinfo.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
@@ -14,6 +15,12 @@
 
 namespace torch_ort {
 namespace {
+
+std::atomic<int64_t> to_grant{0}, to_refuse{0};
+
+bool is_refused_for_a_test() { return to_refuse > 0 && to_grant-- <= 0 && to_refuse-- > 0; }
+
+std::string refusal_of(size_t size) { return c10::str("Cannot allocate ", size, " bytes."); }
 
 class HostMemory final : public Memory {
  public:
@@ -37,12 +44,7 @@ class HostMemory final : public Memory {
   void* acquire(size_t size) override {
     if (size > host_capacity()) return nullptr;
     size = (size + 3 * kAlignment - 1) / kAlignment * kAlignment;
-    void* start = nullptr;
-    if (size >= kSmallestInArena) {
-      std::lock_guard lock(mutex_);
-      start = arena_.allocate(size);
-    }
-    if (!start) start = std::malloc(size);
+    void* start = size >= kSmallestInArena && arena_.exists() ? from_arena(size) : std::malloc(size);
     if (!start) return nullptr;
     auto data = (reinterpret_cast<size_t>(start) + sizeof(Header) + kAlignment - 1) / kAlignment * kAlignment;
     reinterpret_cast<Header*>(data)[-1] = {start, size};
@@ -67,6 +69,21 @@ class HostMemory final : public Memory {
 #else
   static constexpr size_t kSmallestInArena = 16 << 10;
 #endif
+
+  void* from_arena(size_t size) {
+    std::lock_guard lock(mutex_);
+    void* start = arena_.has_room_for(size) || has_capacity_for(size) ? arena_.allocate(size) : nullptr;
+    if (!start) arena_.trim();
+    return start;
+  }
+
+  // The system grants more pages than it has, and kills the process that touches them.
+  bool has_capacity_for(size_t size) {
+    size_t limit = host_capacity() - host_capacity() / 32;
+    if (resident_bytes() + arena_.reserved() + size <= limit) return true;
+    arena_.trim();
+    return resident_bytes() + arena_.untouched() + size <= limit;
+  }
 
   std::mutex mutex_;
   Arena arena_{2 * host_capacity()};
@@ -178,8 +195,8 @@ Memory& Memory::of(OrtAllocator* allocator) {
 }
 
 Block Memory::allocate(size_t size) {
-  void* data = acquire(size);
-  TORCH_CHECK_WITH(OutOfMemoryError, data, "ort is out of memory. Cannot allocate ", size, " bytes.");
+  void* data = is_refused_for_a_test() ? nullptr : acquire(size);
+  if (!data) throw out_of_memory(refusal_of(size));
   return Block(*this, data, size);
 }
 
@@ -204,20 +221,37 @@ Block copy_to(Memory& memory, const Block& source, size_t size) {
   return copy;
 }
 
-size_t host_capacity() {
-  static const size_t capacity = [] {
-    struct sysinfo system{};
-    sysinfo(&system);
-    return (system.totalram + system.totalswap) * system.mem_unit;
-  }();
-  return capacity;
+c10::OutOfMemoryError out_of_memory(const std::string& detail) {
+  // accelerate lowers the batch size when it reads " out of memory."
+  bool says_so = detail.find(" out of memory.") != detail.npos;
+  return c10::OutOfMemoryError(says_so ? detail : "ort is out of memory. " + detail);
+}
+
+bool is_out_of_memory(const std::exception& error) {
+  if (dynamic_cast<const std::bad_alloc*>(&error) || dynamic_cast<const c10::OutOfMemoryError*>(&error))
+    return true;
+  // Only the text of an exception leaves a session, and ORT has no code for this one.
+  std::string message = plain_message(error);
+  auto is_said = [&](const char* words) { return message.find(words) != message.npos; };
+  return std::ranges::any_of(std::array{"out of memory", "bad_alloc", "Failed to allocate", "MemoryError"},
+                             is_said);
+}
+
+int64_t refuse_allocations(int64_t after, int64_t count) {
+  to_refuse = count;
+  return to_grant.exchange(after);
 }
 
 OrtAllocator* host_allocator_for_sessions() {
   static OrtAllocator allocator = [] {
     OrtAllocator made{};
     made.version = ORT_API_VERSION;
-    made.Alloc = made.Reserve = [](OrtAllocator*, size_t size) { return host_memory().acquire(size); };
+    // ORT does not check for null. Its own allocator throws, and it turns that into the status of the run.
+    made.Alloc = made.Reserve = [](OrtAllocator*, size_t size) {
+      void* data = is_refused_for_a_test() ? nullptr : host_memory().acquire(size);
+      if (!data) throw std::runtime_error("ort is out of memory. " + refusal_of(size));
+      return data;
+    };
     made.Free = [](OrtAllocator*, void* data) {
       if (data) host_memory().release(data, 0);
     };

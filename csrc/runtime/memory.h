@@ -1,6 +1,8 @@
 // The places where tensors live: the host's memory, or a provider's own.
 #pragma once
 
+#include <c10/util/Exception.h>
+
 #include <cstddef>
 #include <memory>
 #include <utility>
@@ -66,8 +68,14 @@ void copy_bytes(const Block& destination, const Block& source, size_t size);
 // A copy of the first `size` bytes of `source` in `memory`.
 Block copy_to(Memory& memory, const Block& source, size_t size);
 
-// Physical memory and swap.
-size_t host_capacity();
+c10::OutOfMemoryError out_of_memory(const std::string& detail);
+
+// Whether an error, be it ours, ORT's or Python's, is for want of memory.
+bool is_out_of_memory(const std::exception& error);
+
+// For tests: grants `after` allocations, then refuses `count`. Returns how many the last call had yet to
+// grant, which is negative if it came to refuse one.
+int64_t refuse_allocations(int64_t after, int64_t count);
 
 // Lets sessions take their temporaries from the host's memory, so that all of them share one cache.
 OrtAllocator* host_allocator_for_sessions();

@@ -28,6 +28,9 @@ struct OpenMp {
   void (*start_region)(void (*work)(void*), void* data, unsigned threads) =
       find<void(void (*)(void*), void*, unsigned)>("GOMP_parallel_start");
   void (*end_region)() = find<void()>("GOMP_parallel_end");
+  int (*count_places)() = find<int()>("omp_get_num_places");
+  int (*count_processors)(int place) = find<int(int)>("omp_get_place_num_procs");
+  void (*list_processors)(int place, int* ids) = find<void(int, int*)>("omp_get_place_proc_ids");
 };
 
 const OpenMp& openmp() {
@@ -52,6 +55,16 @@ const int fork_handler = pthread_atfork(
     nullptr, nullptr);
 
 }  // namespace
+
+std::vector<int> openmp_processors() {
+  std::vector<int> ids;
+  for (int place = 0; openmp().count_places && place < openmp().count_places(); ++place) {
+    size_t start = ids.size();
+    ids.resize(start + openmp().count_processors(place));
+    openmp().list_processors(place, ids.data() + start);
+  }
+  return ids;
+}
 
 QuietOpenMp::QuietOpenMp(bool may_hold) {
   if (may_hold && holds_left > 0) {

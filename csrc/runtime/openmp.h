@@ -2,8 +2,12 @@
 #pragma once
 
 #include <atomic>
+#include <vector>
 
 namespace torch_ort {
+
+// The processors that OpenMP binds its threads to, if it was told to bind them.
+std::vector<int> openmp_processors();
 
 // Ends the threads, if there are any; the next parallel op starts them again. Where that keeps happening, and
 // `may_hold`, they are held asleep instead, which is cheaper for a whole step but dearer for each single op.

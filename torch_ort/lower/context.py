@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,11 +44,16 @@ class Result(NamedTuple):
     shape: Shape
 
 
+Culprits = Callable[[], Mapping[str, Value | Int]]
+"""Gives the numbers for the fields in a check's message. It is called only once the check has failed."""
+
+
 class Check(NamedTuple):
     failed: Value
     """A vector of one int32, which is positive if the check failed."""
     error: type[Exception]
     message: str
+    culprits: Culprits | None
 
 
 class Graph(Builder):
@@ -112,10 +117,17 @@ class Graph(Builder):
             return [0, *range(2, operands[0].rank), 1]
         return None
 
-    def check(self, ok: Value, message: str, error: type[Exception] = RuntimeError) -> None:
+    def check(
+        self, ok: Value, message: str, error: type[Exception] = RuntimeError, culprits: Culprits | None = None
+    ) -> None:
         """Raises by the next read unless all of `ok` is true. The graph runs on, so it must stay harmless."""
         failed = self.op("Cast", ~ok, dtype=torch.int32, to=torch.int32).reduce("ReduceMax")
-        self.checks.append(Check(failed.reshape([1]), error, f"{self.op_name}: {message}"))
+        self.checks.append(Check(failed.reshape([1]), error, f"{self.op_name}: {message}", culprits))
+
+    def first_where(self, condition: Value, x: Value) -> Value:
+        """The first element of `x` at which `condition` holds, for the message of a check."""
+        flags = condition.cast(torch.int32).reshape([x.numel])
+        return x.reshape([x.numel]).gather(0, self.op("ArgMax", flags, shape=[1], dtype=torch.int64))
 
     def checking_kernel(
         self,
@@ -124,25 +136,39 @@ class Graph(Builder):
         results: Sequence[tuple[torch.dtype, Shape]],
         message: str,
         error: type[Exception],
+        culprits: Culprits | None = None,
         **attrs: object,
     ) -> list[Value]:
         """The `results` of one of our kernels, whose last output says whether a check failed."""
         *values, failed = self.node(op, inputs, [*results, (torch.int32, [1])], KERNEL_DOMAIN, **attrs)
-        self.checks.append(Check(failed, error, f"{self.op_name}: {message}"))
+        self.checks.append(Check(failed, error, f"{self.op_name}: {message}", culprits))
         return values
 
     def checked_index(
         self, index: Value, size: Int, message: str, error: type[Exception] = IndexError, wrap: bool = False
     ) -> Value:
-        """`index` as int64 within [0, size), with a check that it was. `wrap` accepts negative indices."""
-        index = index.cast(torch.int64)
+        """`index` as int64 within [0, size), with a check that it was. `wrap` accepts negative indices.
+
+        The first bad one and the size fill `{index}` and `{size}` in `message`, or else follow it.
+        """
+        given = index = index.cast(torch.int64)
+        if "{index}" not in message:
+            message += ": got index {index} for size {size}"
+
+        def culprits() -> dict[str, Value | Int]:
+            outside = (given < (-size if wrap else 0)) | (given >= size)
+            return {"index": self.first_where(outside, given), "size": size}
+
         if self.own_kernels:
             inputs, result = [index, self.scalar(size, torch.int64)], (index.dtype, index.shape)
-            return self.checking_kernel("CheckedIndex", inputs, [result], message, error, wrap=int(wrap))[0]
+            (safe,) = self.checking_kernel(
+                "CheckedIndex", inputs, [result], message, error, culprits, wrap=int(wrap)
+            )
+            return safe
         if wrap:
             index = self.where(index < 0, index + size, index)
         safe = self.op("Clip", index, 0, smax(size - 1, 0))
-        self.check(safe.eq(index) & (index < size), message, error)
+        self.check(safe.eq(index) & (index < size), message, error, culprits)
         return safe
 
     def weight(self, *values: Value | None) -> None:

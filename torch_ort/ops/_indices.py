@@ -23,7 +23,8 @@ def in_range(
 ) -> Value:
     """`index`, which is not empty, checked against the `size` of dimension `dim`."""
     require(size > 0, f"{g.op_name}: index is out of bounds for dimension {dim} with size 0", error)
-    return g.checked_index(index, size, f"index is out of bounds for dimension {dim}", error, wrap)
+    message = f"index {{index}} is out of bounds for dimension {dim} with size {{size}}"
+    return g.checked_index(index, size, message, error, wrap)
 
 
 def along(index: Value, dim: int, shape: Sequence[Int]) -> Value:

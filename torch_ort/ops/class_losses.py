@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..lower import Graph, Int, Number, Value, composite, lowering, require, same
+from ..lower import Graph, Int, Number, Shape, Value, composite, lowering, require, same
 from ._nn import require_operands, require_same_dtype, type_name
 from ._operands import require_float
 from ._sums import total
@@ -13,7 +13,7 @@ from .losses import MEAN, NONE, SUM, reduced
 
 aten = torch.ops.aten
 
-_OUT_OF_BOUNDS = "Target is out of bounds."
+_OUT_OF_BOUNDS = "Target {index} is out of bounds."
 
 
 def _pick(g: Graph, x: Value, classes: Value) -> Value:
@@ -40,7 +40,7 @@ def _targets(
     if not x.is_empty:
         classes = g.checked_index(classes, x.shape[1], _OUT_OF_BOUNDS)
     elif not target.is_empty:
-        g.check(ignored, _OUT_OF_BOUNDS, IndexError)
+        g.check(ignored, _OUT_OF_BOUNDS, IndexError, lambda: {"index": g.first_where(~ignored, target)})
     if weight is None or x.is_empty:
         return classes, ignored, g.scalar(1, x.dtype)
     return classes, ignored, weight.reshape([x.shape[1]]).gather(0, classes)
@@ -59,13 +59,28 @@ def _kernel_targets(
     ]
 
 
+def _checking_kernel(
+    g: Graph,
+    op: str,
+    inputs: list[Value],
+    classes: Int,
+    results: list[tuple[torch.dtype, Shape]],
+    **attrs: int,
+) -> list[Value]:
+    def culprits() -> dict[str, Value]:
+        target, ignored = inputs[:2]
+        return {"index": g.first_where(((target < 0) | (target >= classes)) & target.ne(ignored), target)}
+
+    return g.checking_kernel(op, inputs, results, _OUT_OF_BOUNDS, IndexError, culprits, **attrs)
+
+
 def _nll(
     g: Graph, x: Value, target: Value, weight: Value | None, reduction: int, ignore_index: Int
 ) -> tuple[Value, Value]:
     if inputs := _kernel_targets(g, x, target, weight, ignore_index):
         results = [(x.dtype, inputs[0].shape if reduction == NONE else ()), (x.dtype, ())]
-        loss, total_weight = g.checking_kernel(
-            "NllLoss", [*inputs, x], results, _OUT_OF_BOUNDS, IndexError, reduction=reduction
+        loss, total_weight = _checking_kernel(
+            g, "NllLoss", [*inputs, x], x.shape[1], results, reduction=reduction
         )
         return loss, total_weight
     classes, ignored, weights = _targets(g, x, target, weight, ignore_index)
@@ -94,9 +109,7 @@ def _nll_gradient(
         grad = grad / total_weight.reshape([])
     if inputs := _kernel_targets(g, x, target, weight, ignore_index):
         inputs += [grad, g.ints(x.shape)]
-        return g.checking_kernel("NllLossBackward", inputs, [(x.dtype, x.shape)], _OUT_OF_BOUNDS, IndexError)[
-            0
-        ]
+        return _checking_kernel(g, "NllLossBackward", inputs, x.shape[1], [(x.dtype, x.shape)])[0]
     classes, ignored, weights = _targets(g, x, target, weight, ignore_index)
     slopes = g.where(ignored, 0, -grad * weights)
     return g.where(_one_hot(g, classes, x.shape[1]), slopes.unsqueeze(1), 0)

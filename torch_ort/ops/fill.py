@@ -23,6 +23,12 @@ def fill_(g: Graph, x: Value, value: Value) -> None:
     g.write(x, value)
 
 
+@lowering(torch.ops.ort.seed_, widen=False, meta=False)
+def seed_(g: Graph, x: Value, loss: Value) -> None:
+    """The ones that a backward pass starts from (csrc/dispatch/seed.cpp)."""
+    g.write(x, g.scalar(1, x.dtype))
+
+
 @lowering(aten.zero_, widen=False, meta=False)
 def zero_(g: Graph, x: Value) -> None:
     g.write(x, g.scalar(0, x.dtype))

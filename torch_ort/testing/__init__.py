@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from .. import _C
@@ -31,3 +32,20 @@ def stage(name: str) -> Iterator[None]:
         flush_all("stage")
     finally:
         _C.exchange_stage(before)
+
+
+@dataclass
+class Refusals:
+    happened: bool = False
+    """Once the block has ended: whether it came to an allocation that was refused."""
+
+
+@contextlib.contextmanager
+def refuse_allocations(after: int, count: int = 2**62) -> Iterator[Refusals]:
+    """A context in which `count` allocations fail after the first `after`, for tensors and inside graphs."""
+    refusals = Refusals()
+    _C.refuse_allocations(after, count)
+    try:
+        yield refusals
+    finally:
+        refusals.happened = _C.refuse_allocations(0, 0) < 0
