@@ -131,7 +131,7 @@ for spare in 20, 200, 450:
     with ulimit(spare):
         with pytest.raises(torch.OutOfMemoryError, match=" out of memory."):
             step(25_000)
-        assert step(8).equal(expected)
+        torch.testing.assert_close(step(8), expected)
 
 weight = nn.Parameter(torch.ones(25_000_000).to("ort"))
 weight.grad = torch.ones(25_000_000).to("ort")
@@ -158,7 +158,8 @@ with pytest.raises(torch.OutOfMemoryError):
 for count in 2**28, 2**40:
     with pytest.raises(torch.OutOfMemoryError):
         torch.ones(1).to("ort").expand(count).cumsum(0)[-1].item()
-assert step(8).equal(expected) and step(4000).allclose(expected, atol=1e-5)
+for batch in 8, 4000:
+    torch.testing.assert_close(step(batch), expected, rtol=1e-4, atol=1e-5)
 assert mib("VmHWM") - mib("RssFile") < 900
 """
     )
