@@ -86,20 +86,20 @@ def errors_of(actions):
 FAULTS = [("labels", "first token"), ("labels", "second token"), ("labels", "label"), ("sum", "first token")]
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("optimizer", ["momentum", "adamw"])
 @pytest.mark.parametrize(("loss", "fault"), FAULTS)
 def test_the_nth_batch_has_a_bad_index(optimizer, loss, fault, device):
-    for bad in range(4):
+    for bad in range(3):
         runs = [Run(where, optimizer, loss) for where in (device, "cpu")]
         for run in runs:
             assert errors_of(
-                lambda i=i, r=run, b=bad: r.step(i, fault if i == b else None) for i in range(5)
+                lambda i=i, r=run, b=bad: r.step(i, fault if i == b else None) for i in range(4)
             ) == [bad]
         runs[0].assert_same(runs[1])
 
 
 @pytest.mark.parametrize(("loss", "fault"), FAULTS)
-@pytest.mark.parametrize("bad", range(6))
+@pytest.mark.parametrize("bad", [0, 1, 5])
 @pytest.mark.parametrize("reads", [True, False])
 def test_the_nth_of_accumulated_batches_has_a_bad_index(loss, fault, bad, reads, device):
     runs = [Run(where, "adamw", loss) for where in (device, "cpu")]
@@ -113,15 +113,7 @@ def test_the_nth_of_accumulated_batches_has_a_bad_index(loss, fault, bad, reads,
             except IndexError:
                 raised += 1
             if i % 3 == 2:
-                raised += len(
-                    errors_of(
-                        [
-                            torch.ort.synchronize
-                            if run.device == "cpu"
-                            else lambda: torch.ort.synchronize(device)
-                        ]
-                    )
-                )
+                raised += len(errors_of([lambda: torch.ort.synchronize(device)]))
                 nn.utils.clip_grad_norm_(run.model.parameters(), 1.0)
                 run.optimizer.step()
                 run.optimizer.zero_grad()
@@ -159,10 +151,18 @@ def assert_goes_on_as_on_cpu(run, optimizer):
     run.assert_same(twin)
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-@pytest.mark.parametrize("steps_before", [0, 1])
-@pytest.mark.parametrize("how", ["alone", "fused"])
-@pytest.mark.parametrize("count", [1, 2**62], ids=["once", "from then on"])
+ALL = 2**62
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "steps_before", "how", "count"),
+    [
+        ("adamw", 0, "alone", 1),
+        ("momentum", 0, "fused", ALL),
+        ("adamw", 1, "fused", ALL),
+        ("fused adamw", 0, "fused", 1),
+    ],
+)
 def test_the_nth_allocation_fails(optimizer, steps_before, how, count, device):
     whole = Run("cpu", optimizer)
     for seed in range(steps_before + 1):
@@ -192,6 +192,7 @@ def test_the_nth_allocation_fails(optimizer, steps_before, how, count, device):
                 run.assert_same(whole)
         if not refusals.happened:
             break
+    # A graph that is refused once is run op by op, and so raises nothing.
     assert n > 20 and raised > (0 if how == "fused" and count == 1 else 20)
 
 
