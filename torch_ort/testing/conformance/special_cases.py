@@ -52,7 +52,7 @@ def _is_ufunc(info: str) -> bool:
 
 @cache
 def _is_elementwise(name: str, info: str) -> bool:
-    packet = getattr(torch.ops.aten, name.rpartition(".")[2], None)
+    packet: Any = getattr(torch.ops.aten, name.rpartition(".")[2], None)
     overloads = packet.overloads() if hasattr(packet, "overloads") else []
     tagged = any(torch.Tag.pointwise in getattr(packet, overload).tags for overload in overloads)
     return _is_ufunc(info) or (tagged and name not in ("max", "min"))

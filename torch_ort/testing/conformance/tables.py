@@ -38,6 +38,8 @@ LEFT_OUT = {
 
 
 _SPARSE = "NotImplementedError: The ort device does not hold sparse tensors*"
+_CHUNKED = "nn.functional.linear_cross_entropy.chunked*"
+_NO_WIDE_SUMS = "Computes in 16 bits: PyTorch's default `acc_dtype` is float32 only on `cpu` and CUDA"
 
 KNOWN_EXCEPTIONS: list[KnownException] = [
     *ACCIDENTS,
@@ -58,13 +60,11 @@ KNOWN_EXCEPTIONS: list[KnownException] = [
         "errors",
         message="IndexError: Dimension out of range *",
     ),
-    KnownException(
-        "nn.functional.linear_cross_entropy.chunked*",
-        Status.WRONG,
-        "Rounds more: PyTorch's default `acc_dtype` is float32 only on `cpu` and CUDA",
-        dtype="*float16",
-        bound=0.05,
+    *(
+        KnownException(_CHUNKED, Status.WRONG, _NO_WIDE_SUMS, dtype=dtype, bound=bound)
+        for dtype, bound in [("float16", 0.004), ("bfloat16", 0.03)]
     ),
+    KnownException(_CHUNKED, Status.WRONG, _NO_WIDE_SUMS, "special", "float16", case="*, extremes"),
     *(
         KnownException(
             entry, Status.WRONG, "Terms cancel and leave their rounding", suite, "float32", bound=bound
