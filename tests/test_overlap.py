@@ -46,6 +46,16 @@ def test_a_target_that_overlaps_an_operand(name, shift):
     assert_matches_cpu(write, torch.randn(8), torch.tensor([3, 0, 2, 1]), strict=name != "fallback")
 
 
+@pytest.mark.filterwarnings("ignore:An output with")
+@pytest.mark.parametrize("where", ["cpu", "ort"])
+def test_an_out_that_overlaps_only_before_or_after_it_is_resized(where):
+    x, index = torch.arange(3, device=where), torch.tensor([2, 1, 0], device=where)
+    with pytest.raises(RuntimeError, match="some elements of the input"):
+        torch.gather(x, 0, index[1:], out=index[:1])
+    with pytest.raises(RuntimeError, match="more than one element"):
+        torch.index_select(x, 0, index, out=x.new_zeros(1).expand(2))
+
+
 def test_a_mask_may_clear_itself():
     assert_matches_cpu(lambda mask: mask.__setitem__(mask, False), torch.tensor([True, False, True]))
 

@@ -112,7 +112,7 @@ void submit(Arguments& call, std::shared_ptr<Rule> rule, const Results& results)
 }
 
 // Returns false if the op has to fall back.
-bool record_call(const Overload& overload, Stack& stack, Results& results) {
+bool record_call(const Overload& overload, const Stack& given, Stack& stack, Results& results) {
   Lock lock;
   Definition& definition = *overload.definition;
   Arguments call(definition, stack);
@@ -151,7 +151,7 @@ bool record_call(const Overload& overload, Stack& stack, Results& results) {
     }
   } else {
     for (size_t i = 0; i < results.size(); ++i)
-      fit_destination(overload, results[i], layouts[i], call.device);
+      fit_destination(overload, results[i], layouts[i], call.device, given);
   }
   if (!rule || DryRun::active()) return true;
   for (int operand : rule->written) at::assert_no_internal_overlap(call.tensors[operand]);
@@ -160,13 +160,13 @@ bool record_call(const Overload& overload, Stack& stack, Results& results) {
   return true;
 }
 
-bool run_composite(const Overload& overload, Stack& stack, Results& results) {
+bool run_composite(const Overload& overload, const Stack& given, Stack& stack, Results& results) {
   if (!overload.definition->composite || !overload.definition->composite(stack)) return false;
   at::AutoDispatchBelowADInplaceOrView no_autograd;
   for (size_t i = 0; i < results.size(); ++i) {
     const at::Tensor& value = stack[i].toTensor();
     Layout layout{{value.scalar_type()}, at::DimVector(value.sizes()), at::DimVector(value.strides())};
-    fit_destination(overload, results[i], layout, value.get_device());
+    fit_destination(overload, results[i], layout, value.get_device(), given);
     results[i].copy_(value);
   }
   Lock lock;
@@ -180,12 +180,12 @@ void call(const Overload& overload, const c10::OperatorHandle& op, Stack& stack)
   const c10::FunctionSchema& schema = op.schema();
   if (DryRun::active() && schema.is_mutable()) return finish(schema, stack, {});
   if (is_traced_by_its_parts(op)) return op.callBoxedForDispatchKey(kDecomposition, stack);
-  overload.overlap.check(schema, stack);
+  overload.overlap.check(stack);
   if (overload.overlap.write_expanded(op, stack)) return;
   Results results = destinations(overload, schema, stack);
   Stack arguments = definition_arguments(overload, schema, stack, results);
-  bool is_composite = overload.definition->lowering < 0 || !record_call(overload, arguments, results);
-  if (is_composite && !run_composite(overload, arguments, results)) return fall_back(op, &stack);
+  bool is_composite = overload.definition->lowering < 0 || !record_call(overload, stack, arguments, results);
+  if (is_composite && !run_composite(overload, stack, arguments, results)) return fall_back(op, &stack);
   if (is_composite && overload.form == Form::Direct) {
     torch::jit::drop(stack, schema.arguments().size());
     std::ranges::move(arguments, std::back_inserter(stack));

@@ -60,7 +60,7 @@ c10::DeviceIndex common_device(const std::string& name, const std::vector<at::Te
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
   if (DryRun::active() && schema.is_mutable()) return finish(schema, *stack, {});
-  if (schema.is_mutable()) OverlapRule(op, /*is_elementwise=*/false).check(schema, *stack);
+  if (schema.is_mutable()) OverlapRule(op, /*is_elementwise=*/false).check(*stack);
   std::string name = name_of(op);
   size_t first = stack->size() - schema.arguments().size();
   auto tensors = tensors_in(torch::jit::last(*stack, schema.arguments().size()));

@@ -33,7 +33,7 @@ Stack definition_arguments(const Overload& overload, const c10::FunctionSchema& 
 }
 
 void fit_destination(const Overload& overload, const at::Tensor& destination, const Layout& result,
-                     c10::DeviceIndex device) {
+                     c10::DeviceIndex device, const Stack& given) {
   const Definition& definition = *overload.definition;
   TORCH_CHECK(destination.device() == c10::Device(kOrt, device), overload.name,
               ": Expected all tensors to be on the same device, but found at least two devices, ",
@@ -49,8 +49,11 @@ void fit_destination(const Overload& overload, const at::Tensor& destination, co
   if (overload.form == Form::InPlace) {
     TORCH_CHECK(destination.sizes().equals(result.sizes), "output with shape ", destination.sizes(),
                 " doesn't match the broadcast shape ", at::IntArrayRef(result.sizes));
-  } else if (at::native::resize_output(destination, result.sizes)) {
+  } else if (!destination.sizes().equals(result.sizes)) {
+    if (overload.overlap.checks_operands()) at::assert_no_internal_overlap(destination);
+    at::native::resize_output(destination, result.sizes);
     destination.unsafeGetTensorImpl()->set_sizes_and_strides(at::IntArrayRef(result.sizes), result.strides);
+    overload.overlap.check(given);
   }
   at::assert_no_internal_overlap(destination);
 }

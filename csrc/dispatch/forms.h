@@ -15,9 +15,10 @@ Results destinations(const Overload& overload, const c10::FunctionSchema& schema
 torch::jit::Stack definition_arguments(const Overload& overload, const c10::FunctionSchema& schema,
                                        const torch::jit::Stack& stack, const Results& destinations);
 
-// Checks that a result may go to `destination`, and resizes that if it is an `out=`.
+// Checks that a result may go to `destination`, and resizes that if it is an `out=`. `given` holds the
+// overload's own arguments.
 void fit_destination(const Overload& overload, const at::Tensor& destination, const Layout& result,
-                     c10::DeviceIndex device);
+                     c10::DeviceIndex device, const torch::jit::Stack& given);
 
 // Replaces the arguments on `stack` by what the op returns: the arguments that it aliases, and `fresh`
 // tensors.

@@ -129,7 +129,8 @@ at::Tensor last_changes(at::Tensor values, const at::Tensor& old, at::IntArrayRe
 
 }  // namespace
 
-OverlapRule::OverlapRule(const c10::OperatorHandle& op, bool is_elementwise) {
+OverlapRule::OverlapRule(const c10::OperatorHandle& op, bool is_elementwise)
+    : argument_count_(op.schema().arguments().size()) {
   // These `out=` forms compute a new tensor and copy it.
   if (op.hasTag(at::Tag::generated) || op.schema().overload_name() == "unary_out") return;
   const std::string family = family_of(op.schema());
@@ -156,8 +157,8 @@ OverlapRule::OverlapRule(const c10::OperatorHandle& op, bool is_elementwise) {
   }
 }
 
-void OverlapRule::check(const c10::FunctionSchema& schema, const torch::jit::Stack& stack) const {
-  auto arguments = torch::jit::last(stack, schema.arguments().size());
+void OverlapRule::check(const torch::jit::Stack& stack) const {
+  auto arguments = torch::jit::last(stack, argument_count_);
   if (is_index_put_ && fills_under_mask(arguments))
     return check_pair(arguments[0].toTensor(), arguments[kIndices], true);
   for (auto [target, operand, may_coincide] : pairs_)
@@ -166,7 +167,7 @@ void OverlapRule::check(const c10::FunctionSchema& schema, const torch::jit::Sta
 
 bool OverlapRule::write_expanded(const c10::OperatorHandle& op, torch::jit::Stack& stack) const {
   if (if_expanded_ == IfExpanded::Refuse) return false;
-  const size_t first = stack.size() - op.schema().arguments().size();
+  const size_t first = stack.size() - argument_count_;
   if (at::has_internal_overlap(stack[first].toTensor()) != at::MemOverlap::Yes) return false;
   if (if_expanded_ == IfExpanded::WarnAndWrite) {
     TORCH_WARN(

@@ -16,7 +16,9 @@ class OverlapRule {
   OverlapRule(const c10::OperatorHandle& op, bool is_elementwise);
 
   // Throws if a tensor that the call writes overlaps an operand that it must not.
-  void check(const c10::FunctionSchema& schema, const torch::jit::Stack& stack) const;
+  void check(const torch::jit::Stack& stack) const;
+
+  bool checks_operands() const { return !pairs_.empty(); }
 
   // If the op may write to an expanded tensor and was given one, runs it and returns true.
   bool write_expanded(const c10::OperatorHandle& op, torch::jit::Stack& stack) const;
@@ -28,6 +30,7 @@ class OverlapRule {
     bool may_coincide;
   };
 
+  size_t argument_count_;
   std::vector<Pair> pairs_;
   IfExpanded if_expanded_ = IfExpanded::Refuse;
   bool is_index_put_ = false;
