@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 import torch_ort
 from torch_ort import _C
-from torch_ort.compiler import fences
+from torch_ort.compiler import constants, fences
 from torch_ort.testing import stage
 
 ALLOWED = {"ConstantFolding", "ConvActivationFusion", "NchwcTransformer"}
@@ -27,15 +27,15 @@ SPECIAL = [math.nan, math.inf, -math.inf]
 
 def frozen(function, x, *weights, device="ort", oracle="cpu", atol=1e-4):
     """Compares `function` with constant `weights` to cpu. Returns the optimizers that fired, and nodes."""
-    constants = [weight.to(device) for weight in weights]
+    moved = [weight.to(device) for weight in weights]
     if oracle == "cpu":
         expected = function(x, *weights)
     else:
         with stage(oracle):
-            expected = function(x.to(device), *constants).cpu()
+            expected = function(x.to(device), *moved).cpu()
     before = Counter(_C.optimizer_changes())
     with torch_ort.strict(), torch_ort.capture() as graphs, stage("frozen"):
-        actual = function(x.to(device), *constants)
+        actual = function(x.to(device), *moved)
     (graph,) = graphs
     torch.testing.assert_close(actual.cpu(), expected, equal_nan=True, rtol=1e-4, atol=atol)
     assert torch.equal(actual.cpu() == 0, expected == 0)
@@ -232,6 +232,19 @@ def test_a_convolution_with_two_readers_keeps_its_norm():
 
     _, nodes = frozen(network, image(16), filters(16, 16, 3, 3), *statistics(16))
     assert nodes["BatchNormalization"] == 1
+
+
+def test_each_session_of_a_long_network_folds_its_own_filters(monkeypatch):
+    def network(x, weight, *norm):
+        for _ in range(3):
+            x = F.batch_norm(F.conv2d(x, weight.transpose(0, 1)), *norm).relu()
+        return x
+
+    monkeypatch.setattr(constants, "_FILTER_BYTES_PER_SESSION", 1)
+    before = torch_ort.stats().sessions_created
+    _, nodes = frozen(network, image(16), filters(16, 16, 3, 3), *statistics(16))
+    assert torch_ort.stats().sessions_created == before + 3
+    assert nodes == {"Conv": 3, "Relu": 3}
 
 
 _INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
