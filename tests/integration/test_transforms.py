@@ -96,3 +96,12 @@ def test_more_transforms_of_a_convolution(transform):
 def test_forward_derivative_of_a_sequence(kind):
     """In float32, the LSTM of cpu has none."""
     assert_transform_matches(forward_derivative, First(kind(3, 4).double()), torch.randn(2, 2, 3).double())
+
+
+@pytest.mark.parametrize("name", ["lstm_cell", "gru_cell"])
+def test_a_cell_goes_to_onnx_through_export(name):
+    def through_export(module, x):
+        model = torch.onnx.export(module.eval(), (x * 0,), input_names=["x"], verbose=False).model_proto
+        return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x.cpu().numpy()})
+
+    assert_transform_matches(through_export, *MODULES[name]())

@@ -1,6 +1,8 @@
 """The gates of LSTM and GRU cells, which PyTorch leaves to any device but the CPU, and their gradients."""
 
 import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
 
 from ..lower import Graph, Value, lowering, require, same
 from ._elementary import sigmoid, tanh
@@ -101,3 +103,38 @@ def gru_cell_backward(g: Graph, grad: Value, saved: Value, has_bias: bool) -> li
     shared = [grad_new * recurrent * reset * (1 - reset), grad * (hidden - new) * keep * (1 - keep)]
     grad_gates = [g.concat([*shared, last], 1) for last in (grad_new, grad_new * reset)]
     return [*grad_gates, grad * keep, *[total(v, [0]) if has_bias else None for v in grad_gates]]
+
+
+def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
+    return x if bias is None else x + bias
+
+
+def _plain_lstm_cell(
+    from_input: Tensor,
+    from_hidden: Tensor,
+    cell: Tensor,
+    bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    admit, keep, new, emit = (_biased(from_input, bias) + _biased(from_hidden, hidden_bias)).chunk(4, 1)
+    admit, keep, new, emit = gates = [admit.sigmoid(), keep.sigmoid(), new.tanh(), emit.sigmoid()]
+    cell = keep * cell + admit * new
+    return emit * cell.tanh(), cell, torch.cat(gates, 1)
+
+
+def _plain_gru_cell(
+    from_input: Tensor,
+    from_hidden: Tensor,
+    hidden: Tensor,
+    bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    inputs, recurrent = _biased(from_input, bias).chunk(3, 1), _biased(from_hidden, hidden_bias).chunk(3, 1)
+    reset, keep = (inputs[0] + recurrent[0]).sigmoid(), (inputs[1] + recurrent[1]).sigmoid()
+    new = (inputs[2] + reset * recurrent[2]).tanh()
+    return new + keep * (hidden - new), torch.cat([reset, keep, new, hidden, recurrent[2]], 1)
+
+
+# `torch.onnx.export` meets the fused ops below autograd, where csrc/device/recurrent.cpp has no say.
+decomposition_table.setdefault(aten._thnn_fused_lstm_cell.default, _plain_lstm_cell)
+decomposition_table.setdefault(aten._thnn_fused_gru_cell.default, _plain_gru_cell)
