@@ -38,4 +38,4 @@ def require_fits(number: Number, dtype: torch.dtype, unless: Number = False) -> 
         wraps = limits.min == 0 and not isinstance(hint(number), float)
         highest = min(limits.max, torch.iinfo(torch.int64).max)
         fits = (number >= (-highest if wraps else limits.min)) & (number <= highest)
-    require(fits | unless, f"value cannot be converted to type {dtype} without overflow")
+    require(fits or unless, f"value cannot be converted to type {dtype} without overflow")

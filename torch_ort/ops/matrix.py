@@ -105,17 +105,16 @@ def _addend(c: Value, beta: Number) -> Value | None:
     return None if beta == 0 else _scaled(c, beta)
 
 
-def _combine(c: Value, beta: Number, value: Value, alpha: Number, by_blas: Number = True) -> Value:
+def _combine(g: Graph, c: Value, beta: Number, value: Value, alpha: Number, by_blas: Number = True) -> Value:
     """With `alpha` zero, BLAS ignores even a NaN in the product. The CPU uses it for float32 and float64."""
-    g = value.g
-    if g.dtype in (torch.float32, torch.float64) and (alpha == 0) & by_blas:
+    if g.dtype in (torch.float32, torch.float64) and alpha == 0 and by_blas:
         value = g.full(value.shape, 0, value.dtype)
     addend, value = _addend(c, beta), _scaled(value, alpha)
     return value if addend is None else value + addend
 
 
 def _affine(g: Graph, c: Value, a: Value, b: Value, beta: Number, alpha: Number) -> Value:
-    return product(g, a, b, _addend(c, beta)) if alpha == 1 else _combine(c, beta, product(g, a, b), alpha)
+    return product(g, a, b, _addend(c, beta)) if alpha == 1 else _combine(g, c, beta, product(g, a, b), alpha)
 
 
 def _require_expandable(c: Value, *shape: Number) -> None:
@@ -156,7 +155,7 @@ def bmm(g: Graph, a: Value, b: Value) -> Value:
 def baddbmm(g: Graph, c: Value, a: Value, b: Value, beta: Number, alpha: Number) -> Value:
     _require_one_dtype(g, a, b, c)
     by_blas = math.prod([*a.shape[1:], b.shape[2]]) >= _LEAST_FOR_BLAS
-    return _combine(c, beta, batch_product(g, a, b), alpha, by_blas)
+    return _combine(g, c, beta, batch_product(g, a, b), alpha, by_blas)
 
 
 @lowering(aten.addbmm, meta=False)
@@ -203,7 +202,7 @@ def addmv(g: Graph, c: Value, a: Value, v: Value, beta: Number, alpha: Number) -
     _require_one_dtype(g, a, v, c)
     require_fits(beta, g.dtype)
     require_fits(alpha, g.dtype)
-    return _combine(c, beta, _times_vector(g, a, v), alpha)
+    return _combine(g, c, beta, _times_vector(g, a, v), alpha)
 
 
 @lowering(aten.dot, aten.vdot, meta=False)
