@@ -16,8 +16,8 @@ RUNS = {
     "immediate": "--seed 2 --fraction 0.06",
     "other_dtypes": "--seed 3 --fraction 0.01 --dtype float64,float16,bfloat16,int64,uint8,bool",
 }
-# The share of entries with no fallback, rounded down to a whole percent. Raise it as ops are added.
-FLOORS = {"deferred": 0.75, "immediate": 0.75, "other_dtypes": 0.75, "every_op": 0.86}
+# For the share of entries with no fallback. Each is within a point of what its run measures.
+FLOORS = {"deferred": 0.895, "immediate": 0.875, "other_dtypes": 0.915, "every_op": 0.865}
 
 
 def check(folder, arguments, immediate=False):

@@ -149,6 +149,8 @@ class Oracle:
             return None
         if self._case.special == Special.ELEMENTWISE:
             zeros = Zeros.SAME
+        elif self._case.invariants:  # 0 and -0 are a tie.
+            zeros = Zeros.EXACT
         else:
             zeros = Zeros.NEGATIVE if self._is_moved(want) else Zeros.EXACT
         return Strictness(zeros, partial(self._other_answers, path))
