@@ -18,6 +18,7 @@ struct Moments {
     mean = center + shift;
     variance = std::max(deviations.product / n - shift * shift, 0.0);
   }
+  float rstd(float epsilon) const { return 1 / std::sqrt(variance + epsilon); }
   double mean, variance;
 };
 
@@ -39,7 +40,7 @@ class LayerNorm {
         float center = center_near(row[0]);
         Moments moments(loops.deviations(row, center, n), center, n);
         mean[i] = moments.mean;
-        rstd[i] = 1 / std::sqrt(moments.variance + epsilon_);
+        rstd[i] = moments.rstd(epsilon_);
         loops.layer_norm(row, mean[i], rstd[i], weight, bias, y + i * n, n);
       }
     });
@@ -147,9 +148,10 @@ class ChannelSums {
   int64_t outer_, channels_, inner_;
 };
 
-// x as [outer, channels, inner] -> the mean and the biased variance of each channel.
-struct ChannelMoments {
-  explicit ChannelMoments(Ort::ConstKernelInfo) {}
+// x as [outer, channels, inner] -> each channel's mean, biased variance and reciprocal standard deviation.
+class ChannelMoments {
+ public:
+  explicit ChannelMoments(Ort::ConstKernelInfo info) : epsilon_(info.GetAttribute<float>("epsilon")) {}
 
   void compute(const Context& context) const {
     Operand x = context.input(0);
@@ -157,13 +159,18 @@ struct ChannelMoments {
     std::vector<float> centers(shape[0]);
     for (int64_t c = 0; c < shape[0]; ++c) centers[c] = center_near(x.as()[c * x.shape[2]]);
     std::vector<Sums> sums = ChannelSums(nullptr, x, centers.data()).compute(context);
-    float *mean = context.output(0, shape), *variance = context.output(1, shape);
+    float *mean = context.output(0, shape), *variance = context.output(1, shape),
+          *rstd = context.output(2, shape);
     for (int64_t c = 0; c < shape[0]; ++c) {
       Moments moments(sums[c], centers[c], x.shape[0] * x.shape[2]);
       mean[c] = moments.mean;
       variance[c] = moments.variance;
+      rstd[c] = moments.rstd(epsilon_);
     }
   }
+
+ private:
+  float epsilon_;
 };
 
 // grad and x as [outer, channels, inner], mean -> each channel's sums of grad and of grad * (x - mean).

@@ -99,6 +99,21 @@ def test_mean_beside_a_variance_is_infinite(dtype):
     assert_matches_cpu(torch.var_mean, torch.tensor([1, 2, INF], dtype=dtype))
 
 
+@pytest.mark.parametrize(
+    "norm", [partial(F.group_norm, num_groups=1), F.instance_norm], ids=["group", "instance"]
+)
+def test_norm_whose_variance_overflows(norm):
+    x = torch.tensor([[[1e30, 4, -2, 3e29]]])
+    torch.testing.assert_close(norm(x.to("ort")).cpu(), norm(x.double()).float())
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_antialiasing_spreads_no_nan_along_a_dim_that_stays(mode):
+    x = torch.arange(60.0).view(1, 1, 10, 6)
+    x[..., 2, 3] = NAN
+    assert_matches_cpu(partial(F.interpolate, size=(7, 6), mode=mode, antialias=True), x)
+
+
 def test_extreme_integers():
     x = torch.tensor([2**63 - 1, -3, 7, -(2**63), 0, 2**62 + 1])
     assert_matches_cpu(lambda x: F.avg_pool1d(x[None], 2), x)

@@ -8,12 +8,13 @@ from ._operands import require_float
 from ._sums import mean, total
 
 
-def moments(g: Graph, x: Value) -> list[Value]:
-    """The mean and the biased variance of each channel."""
+def moments(g: Graph, x: Value, eps: float = 0) -> list[Value]:
+    """Each channel's mean, biased variance, and 1 / sqrt(variance + eps), which outlasts an overflow."""
     center = mean(x, [0, 2])
     deviation = x - center.unsqueeze(1)
-    twins = [center, mean(deviation * deviation, [0, 2])]
-    return twins if x.is_empty else g.kernel("ChannelMoments", [x], twins)
+    variance = mean(deviation * deviation, [0, 2])
+    twins = [center, variance, 1 / (variance + eps).sqrt()]
+    return twins if x.is_empty else g.kernel("ChannelMoments", [x], twins, epsilon=float(eps))
 
 
 def gradient_sums(g: Graph, grad: Value, x: Value, center: Value) -> list[Value]:

@@ -50,18 +50,23 @@ def _update(g: Graph, running: Value | None, new: Value, momentum: Number) -> No
 
 
 def _track(
-    g: Graph, x: Value, running_mean: Value | None, running_var: Value | None, momentum: Number
-) -> tuple[Value, Value]:
-    """The mean and variance of this batch, which also go into the running ones."""
+    g: Graph,
+    x: Value,
+    running_mean: Value | None,
+    running_var: Value | None,
+    momentum: Number,
+    eps: float = 0,
+) -> tuple[Value, Value, Value]:
+    """The `moments` of this batch, which also go into the running ones."""
     require(
         not x.is_empty, f"input tensor must have at least one element, but got input_sizes = {list(x.shape)}"
     )
     layout = _Layout(g, x)
-    mean, variance = moments(g, layout.blocks(layout.arrange(x)))
+    mean, variance, invstd = moments(g, layout.blocks(layout.arrange(x)), eps)
     count = x.numel // x.shape[1]
     _update(g, running_mean, mean, momentum)
     _update(g, running_var, variance * (count / (count - 1)), momentum)
-    return mean, variance
+    return mean, variance, invstd
 
 
 def _normalize(
@@ -111,8 +116,7 @@ def batch_norm(
             raise RuntimeError("running_mean must be defined in evaluation mode")
         nothing = Out(g.numbers([], dtype, [0]), dtype)
         return [_evaluate(g, x, weight, bias, mean, variance, eps), nothing, nothing]
-    mean, variance = _track(g, x, running_mean, running_var, momentum)
-    invstd = 1 / (variance + eps).sqrt()
+    mean, variance, invstd = _track(g, x, running_mean, running_var, momentum, eps)
     if eps == 0:
         invstd = g.where(variance.eq(0), 0, invstd)
     return [_normalize(g, x, mean, invstd, weight, bias), Out(mean, dtype), Out(invstd, dtype)]
@@ -146,7 +150,7 @@ def batch_norm_update_stats(
 ) -> list[Out]:
     dtype = parameter_dtype(g, x, running_mean, running_var)
     _vectors(x, running_mean=running_mean, running_var=running_var)
-    return [Out(statistic, dtype) for statistic in _track(g, x, running_mean, running_var, momentum)]
+    return [Out(statistic, dtype) for statistic in _track(g, x, running_mean, running_var, momentum)[:2]]
 
 
 @lowering(aten.native_batch_norm_backward, aten.batch_norm_backward, meta=False)

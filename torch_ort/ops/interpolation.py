@@ -89,6 +89,10 @@ def _is_direct(g: Graph, x: Value, counts: list[Int]) -> Number:
     return counts[0] + counts[1] <= 128 if len(counts) == 2 else False
 
 
+def _copied(axis: Axis) -> Taps:
+    return Taps(axis.g.arange(axis.size).unsqueeze(1), axis.size, is_full=True)
+
+
 def _linear(axis: Axis) -> Taps:
     g, is_same = axis.g, axis.length == axis.size
     before, t = axis.split(g.op("Max", axis.sources(select(is_same, 1.0, axis.step)), 0))
@@ -184,9 +188,9 @@ def _define_smooth(name: str, taps: Callable[[Axis], Taps]) -> None:
             raise Unsupported
         require_dtype(g, x)
         axes = _axes(g, x, list(x.shape[2:]), counts, [a, b, c], align_corners)
-        if name.endswith("_aa"):
-            axes = [axis.without_factor(axis.length == axis.size) for axis in axes]
-        return resample(g, x, [taps(axis) for axis in axes])
+        skips = name.endswith("_aa")
+        maps = [_copied(axis) if skips and axis.length == axis.size else taps(axis) for axis in axes]
+        return resample(g, x, maps)
 
     @lowering(getattr(aten, f"{name}_backward"))
     def backward(

@@ -137,10 +137,9 @@ def group_norm(
 ) -> list[Out]:
     _check_groups(x, samples, channels, pixels, groups, weight, bias)
     dtype = parameter_dtype(g, x, weight, bias)
-    center, variance = moments(g, x.reshape([1, samples * groups, channels // groups * pixels]))
+    center, _, rstd = moments(g, x.reshape([1, samples * groups, channels // groups * pixels]), eps)
     if x.is_empty:
         center = g.full(center.shape, 0, x.dtype)
-    rstd = 1 / (variance + eps).sqrt()
     scale = _for_channels(rstd, x, groups)
     y = (x - _for_channels(center, x, groups)) * (
         scale if weight is None else scale * _along_channels(weight, x)
