@@ -150,7 +150,7 @@ struct GridSample : Sampling {
               for (int64_t plane = sample * channels; plane < (sample + 1) * channels; ++plane) {
                 const float* values = x.as() + plane * size;
                 for (int64_t i = 0; i < count; ++i) {
-                  float sum = 0;
+                  float sum = kTaps == 1 ? -0.f : 0.f;  // The nearest element keeps its sign of zero.
                   for (int c = 0; c < Point::kCount; ++c)
                     sum += block[i].value(values, c) * block[i].weights[c];
                   result[plane * points + start + i] = sum;

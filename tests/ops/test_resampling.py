@@ -89,3 +89,10 @@ def test_points_in_a_volume_that_are_not_finite(mode, padding_mode, device):
     grid.diagonal(dim1=3, dim2=4).copy_(torch.tensor([[math.nan], [math.inf], [-math.inf]]))
     sample = partial(F.grid_sample, mode=mode, padding_mode=padding_mode, align_corners=False)
     assert_matches_cpu(sample, torch.randn(1, 2, 3, 4, 5), grid, device=device, grad=True)
+
+
+def test_the_nearest_point_keeps_its_sign_of_zero():
+    def signs(x, grid):
+        return F.grid_sample(x, grid, "nearest", align_corners=False).signbit()
+
+    assert_matches_cpu(signs, torch.full((1, 1, 2, 2), -0.0), torch.tensor([[[[0.5, 0.5], [3.0, 0.0]]]]))
