@@ -38,7 +38,7 @@ packaging: $(VENV)/.dev $(VENV)/.built
 
 # Builds a copy of the sources with AddressSanitizer and UBSan. Python itself leaks by design, and
 # OpenVINO cannot be loaded beside them.
-CORE_TESTS := $(addprefix tests/test_,views.py device.py providers.py deferral.py fused_kernel.py)
+CORE_TESTS := $(addprefix tests/test_,views.py device.py providers.py deferral.py fused_kernel.py errors.py faults.py)
 sanitize: $(VENV)/.dev
 	mkdir -p build/sanitize
 	git ls-files | xargs cp --parents --update --preserve=timestamps --target-directory=build/sanitize

@@ -133,6 +133,12 @@ for spare in 20, 200, 450:
             step(25_000)
         torch.testing.assert_close(step(8), expected)
 
+signal = torch.ones(2**24).to("ort")
+with ulimit(100), pytest.warns(match="falls back"), pytest.raises(torch.OutOfMemoryError):
+    torch.fft.rfft(signal)
+del signal
+torch.ort.empty_cache()
+
 weight = nn.Parameter(torch.ones(25_000_000).to("ort"))
 weight.grad = torch.ones(25_000_000).to("ort")
 optimizer = torch.optim.AdamW([weight])

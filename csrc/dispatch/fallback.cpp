@@ -7,6 +7,7 @@
 #include <set>
 
 #include "device/generator.h"
+#include "device/recovery.h"
 #include "dispatch/forms.h"
 #include "dispatch/modes.h"
 #include "dispatch/overlap.h"
@@ -72,7 +73,13 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     uint64_t key = draw_key(generator.isNone() ? default_generator(device) : generator.toGenerator());
     generator = at::detail::createCPUGenerator(key);
   }
-  at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
+  try {
+    at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
+  } catch (const std::exception& error) {
+    if (!is_out_of_memory(error)) throw;
+    abandon_step();
+    throw out_of_memory(plain_message(error));
+  }
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, m) { m.fallback(torch::CppFunction::makeFromBoxedFunction<fall_back>()); }

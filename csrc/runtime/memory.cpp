@@ -233,8 +233,9 @@ bool is_out_of_memory(const std::exception& error) {
   // Only the text of an exception leaves a session, and ORT has no code for this one.
   std::string message = plain_message(error);
   auto is_said = [&](const char* words) { return message.find(words) != message.npos; };
-  return std::ranges::any_of(std::array{"out of memory", "bad_alloc", "Failed to allocate", "MemoryError"},
-                             is_said);
+  return std::ranges::any_of(
+      std::array{"out of memory", "bad_alloc", "Failed to allocate", "allocate memory", "MemoryError"},
+      is_said);
 }
 
 int64_t refuse_allocations(int64_t after, int64_t count) {

@@ -58,7 +58,6 @@ class Program:
     code: Code
     ports: list[Port]
     models: list[Model]
-    checks: list[tuple[type[Exception], str]]
     weights: list[int]
     """The slots that are worth making constants."""
 
@@ -104,7 +103,7 @@ def compile_program(
     ]
     code = g.symbols.compile([])
     ports = _ports(trace, code, values, in_place, _on_cpu(stages) | constants.inputs)
-    return Program(code, ports, models, [(c.error, c.message) for c in g.checks], sorted(weights))
+    return Program(code, ports, models, sorted(weights))
 
 
 def _stages_for_cpu(
