@@ -152,6 +152,7 @@ class Worker:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         gc.freeze()  # Lowering makes many objects, and each full collection would walk PyTorch's databases.
+        gc.set_threshold(20_000)
         warnings.simplefilter("ignore")
         faulthandler.enable(self._log)
         if not self._settings.verbose:
