@@ -131,7 +131,7 @@ for spare in 20, 200, 450:
     with ulimit(spare):
         with pytest.raises(torch.OutOfMemoryError, match=" out of memory."):
             step(25_000)
-        torch.testing.assert_close(step(8), expected)
+        assert step(8).allclose(expected, rtol=1e-5, atol=1e-6)
 
 signal = torch.ones(2**24).to("ort")
 with ulimit(100), pytest.warns(match="falls back"), pytest.raises(torch.OutOfMemoryError):

@@ -180,7 +180,7 @@ void call(const Overload& overload, const c10::OperatorHandle& op, Stack& stack)
   const c10::FunctionSchema& schema = op.schema();
   if (DryRun::active() && schema.is_mutable()) return finish(schema, stack, {});
   if (is_traced_by_its_parts(op)) return op.callBoxedForDispatchKey(kDecomposition, stack);
-  overload.overlap.check(stack);
+  if (overload.form != Form::InPlace) overload.overlap.check(stack);  // A wrong shape is told of first.
   if (overload.overlap.write_expanded(op, stack)) return;
   Results results = destinations(overload, schema, stack);
   Stack arguments = definition_arguments(overload, schema, stack, results);

@@ -49,6 +49,7 @@ void fit_destination(const Overload& overload, const at::Tensor& destination, co
   if (overload.form == Form::InPlace) {
     TORCH_CHECK(destination.sizes().equals(result.sizes), "output with shape ", destination.sizes(),
                 " doesn't match the broadcast shape ", at::IntArrayRef(result.sizes));
+    overload.overlap.check(given);
   } else if (!destination.sizes().equals(result.sizes)) {
     if (overload.overlap.checks_operands()) at::assert_no_internal_overlap(destination);
     at::native::resize_output(destination, result.sizes);

@@ -165,7 +165,8 @@ class ChannelMoments {
       Moments moments(sums[c], centers[c], x.shape[0] * x.shape[2]);
       mean[c] = moments.mean;
       variance[c] = moments.variance;
-      rstd[c] = moments.rstd(epsilon_);
+      // From the rounded variance, as the twin has it, unless that has overflowed.
+      rstd[c] = std::isinf(variance[c]) ? moments.rstd(epsilon_) : 1 / std::sqrt(variance[c] + epsilon_);
     }
   }
 
