@@ -444,6 +444,10 @@ def test_the_largest_error_of_all_results_is_reported():
         (torch.sum, lambda x: x.sum() * 0, [torch.inf], Special.MIXING, False),
         (torch.norm, lambda x: x.abs().max(), [3e38, 1.0], Special.MIXING, True),
         (torch.norm, lambda x: x.abs().min(), [3e38, 1.0], Special.MIXING, False),
+        (lambda x: x / 4, lambda x: x * 2 / 8, [3e38], Special.MIXING, True),
+        (lambda x: x / 4, lambda x: x * 2 / 8, [3e38], Special.ELEMENTWISE, False),
+        (lambda x: x / 4, lambda x: x * -2, [3e38], Special.MIXING, False),
+        (lambda x: x / 64, lambda x: x * 2 / 128, [3e38], Special.MIXING, False),
     ],
 )
 def test_special_values_are_held_to_what_cpu_defines(function, rival, values, special, valid):

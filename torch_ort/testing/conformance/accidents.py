@@ -1,7 +1,6 @@
 """The known exceptions of the `special` suite: answers that come from how cpu's kernel happens to work."""
 
 from functools import partial
-from itertools import product
 
 from .compare import NOT_FINITE
 from .known import KnownException
@@ -54,17 +53,10 @@ ACCIDENTS = [
         for entry in ("log1p", "special.xlog1py")
     ),
     _accident("unique", reason="Along a dim, `cpu` sorts with `<`, which gives NaN no place", case="*, NaN"),
-    *(
-        _accident(
-            entry,
-            reason="A product overflows here before `alpha` or the addend brings it back in range",
-            dtype="*float*",
-            case=f"*, {case}",
-            message="* by up to inf *",
-        )
-        for entry, case in [
-            *product(("add", "sub", "rsub"), ("extremes", "every pair")),
-            *product(("addbmm", "addr"), ("extremes",)),
-        ]
+    _accident(
+        "nn.functional.scaled_dot_product_attention",
+        reason="A subnormal weight is zero here, for speed, and so makes NaN of an infinite value",
+        case="*, infinities",
+        message=_NAN_OR_INFINITY,
     ),
 ]

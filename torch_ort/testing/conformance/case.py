@@ -53,6 +53,8 @@ class Case:
     invariants: Callable[["Case", Any], Any] | None = None
     """Maps a result that may validly differ from cpu's to values that may not."""
     special: Special | None = None
+    unfused: Callable[..., Any] | None = None
+    """`function` as cpu computes it on a processor with no fused multiply-add."""
 
 
 @dataclass(frozen=True)

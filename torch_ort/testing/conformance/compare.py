@@ -13,6 +13,7 @@ from .values import is_inexact
 
 # Two correct algorithms round differently, so one may be a few times further from the truth than the other.
 ERROR_RATIO = 4
+OVERFLOW_MARGIN = 16
 SHOWN_ELEMENTS = 5
 NOT_FINITE = "finite on neither side"
 
@@ -46,6 +47,8 @@ class Strictness(NamedTuple):
     zeros: Zeros
     other_answers: Callable[[], Iterable[Tensor]]
     """What cpu gives for the same values by other routes. Where it disagrees with itself, each is right."""
+    may_overflow: bool
+    """Whether a result near the largest number may be infinite, as when a sum is scaled last."""
 
 
 def value_mismatch(
@@ -84,6 +87,9 @@ def value_mismatch(
             zeros |= _same_zeros(actual, truth, dtype, special)
     else:
         truth = None
+    if special and special.may_overflow and dtype.is_floating_point:
+        is_huge = expected.abs() > torch.finfo(dtype).max / OVERFLOW_MARGIN
+        close |= is_huge & (actual == expected * torch.inf)
     for answer in special.other_answers() if special else ():
         if answer.shape == expected.shape:
             close |= _close(actual, answer.to(expected.dtype), tolerance)

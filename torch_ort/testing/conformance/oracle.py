@@ -153,7 +153,7 @@ class Oracle:
             zeros = Zeros.EXACT
         else:
             zeros = Zeros.NEGATIVE if self._is_moved(want) else Zeros.EXACT
-        return Strictness(zeros, partial(self._other_answers, path))
+        return Strictness(zeros, partial(self._other_answers, path), self._case.special == Special.MIXING)
 
     def _is_moved(self, result: Tensor) -> bool:
         """Whether a result holds a -0, and besides zeros only copies of the arguments' elements."""
@@ -164,8 +164,12 @@ class Oracle:
         return bool(sources and len(elements) and torch.isin(elements, torch.cat(sources)).all())
 
     def _other_answers(self, path: str) -> list[Tensor]:
-        value = self._without_vectors.get(path) if path.startswith("result") else None
-        return [value] if isinstance(value, Tensor) else []
+        routes = [self._without_vectors, self._unfused] if path.startswith("result") else []
+        return [value for route in routes if isinstance(value := route.get(path), Tensor)]
+
+    @cached_property
+    def _unfused(self) -> dict[str, Any]:
+        return _values_on_cpu(replace(self._case, function=self._case.unfused)) if self._case.unfused else {}
 
     @cached_property
     def _without_vectors(self) -> dict[str, Any]:

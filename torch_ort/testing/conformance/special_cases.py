@@ -1,7 +1,7 @@
 """The suite that puts NaN, infinities, -0 and extreme values into an OpInfo's samples."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
@@ -30,11 +30,25 @@ KEPT_ARGUMENTS = {
 }
 
 
+def _lerp(start: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
+    near_start, span = torch.as_tensor(abs(weight) < 0.5), end - start
+    return torch.where(near_start, start + span * weight, end + span * (weight - 1))
+
+
+_UNFUSED: dict[str, Callable[..., Tensor]] = {
+    "add": lambda a, b, alpha=1: a + b * alpha,
+    "sub": lambda a, b, alpha=1: a - b * alpha,
+    "rsub": lambda a, b, alpha=1: b - a * alpha,
+    "addcmul": lambda x, a, b, value=1: x + a * value * b,
+    "lerp": _lerp,
+}
+
+
 def special(op: Any, sample: Any, label: str) -> Iterator[Case]:
     """NaN, infinities and extremes each have a case, as the first would hide the others in any sum."""
     kind = Special.ELEMENTWISE if _is_elementwise(op.name, type(op).__name__) else Special.MIXING
     for case in forward(op, sample, label):
-        case = replace(case, special=kind)
+        case = replace(case, special=kind, unfused=_UNFUSED.get(op.name))
         if not (data := _data(op, case)):
             return
         for name in ("NaN", "infinities", "extremes") if is_inexact(data[0]) else ("extremes",):
