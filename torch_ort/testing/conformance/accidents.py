@@ -52,6 +52,16 @@ ACCIDENTS = [
         _accident(entry, reason="`cpu` rounds the least subnormal number to zero", bound=5e-324)
         for entry in ("log1p", "special.xlog1py")
     ),
+    _accident("special.zeta", reason="`cpu` rounds a subnormal sum to zero", dtype="float64", bound=2.3e-308),
+    *(
+        _accident(
+            entry,
+            reason="Whether a product overflows or underflows on the way depends on its order",
+            dtype="float64",
+            case="*, extremes",
+        )
+        for entry in ("prod", "cumprod", "masked.*prod")
+    ),
     _accident("unique", reason="Along a dim, `cpu` sorts with `<`, which gives NaN no place", case="*, NaN"),
     _accident(
         "nn.functional.scaled_dot_product_attention",
