@@ -114,8 +114,15 @@ def test_antialiasing_spreads_no_nan_along_a_dim_that_stays(mode):
     assert_matches_cpu(partial(F.interpolate, size=(7, 6), mode=mode, antialias=True), x)
 
 
+def test_infinite_weight_of_a_margin_that_is_kept():
+    x, weight = torch.tensor([[5.0, 0, 1], [1, 1, 9]]), torch.tensor([INF, 1, 1])
+    loss = partial(F.multi_margin_loss, reduction="none")
+    assert_matches_cpu(lambda x: loss(x, x.new_zeros(2).long(), weight=weight.to(x.device)), x, grad=True)
+
+
 def test_extreme_integers():
     x = torch.tensor([2**63 - 1, -3, 7, -(2**63), 0, 2**62 + 1])
     assert_matches_cpu(lambda x: F.avg_pool1d(x[None], 2), x)
     assert_matches_cpu(lambda x: torch.gcd(x[:, None], x), x.to(torch.int8) ^ -128)
+    assert_matches_cpu(lambda x: torch.linspace(2**63 - 1, 0, 1, dtype=x.dtype, device=x.device), x)
     assert_matches_cpu(lambda x: torch.ldexp(x * 0, x.clamp(-200, 200)), x)

@@ -240,7 +240,7 @@ def multi_margin_loss(
     g: Graph, x: Value, target: Value, p: float, margin: Number, weight: Value | None, reduction: int
 ) -> Value:
     excess, _, factor = _margins(g, x, target, p, margin, weight)
-    losses = total((excess if int(p) == 1 else excess * excess) * factor, [1])
+    losses = total(g.where(excess > 0, (excess if int(p) == 1 else excess * excess) * factor, 0), [1])
     return reduced(losses.reshape(target.shape), reduction)
 
 
@@ -259,7 +259,7 @@ def multi_margin_loss_backward(
     require_same_dtype(g, x, grad)
     samples = excess.shape[0]
     require(grad.numel == (samples if reduction == NONE else 1), "grad_output does not match the loss")
-    slopes = ((excess > 0).cast(x.dtype) if int(p) == 1 else 2 * excess) * factor
+    slopes = g.where(excess > 0, factor if int(p) == 1 else 2 * excess * factor, 0)
     slopes = g.where(is_target, -total(slopes, [1], keepdim=True), slopes) * grad.reshape([grad.numel, 1])
     return (slopes / samples if reduction == MEAN else slopes).reshape(x.shape)
 

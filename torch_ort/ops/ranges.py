@@ -74,6 +74,8 @@ def linspace(g: Graph, start: Number, end: Number, steps: Int, dtype: torch.dtyp
     dtype = dtype or g.dtype
     if not dtype.is_floating_point:
         start, end = math.trunc(start), math.trunc(end)
+        if dtype == torch.int64 and steps == 1:  # float64 would round it.
+            return Out(g.full([1], start, dtype))
     return Out(_spaced(g, start, end, steps), dtype)
 
 

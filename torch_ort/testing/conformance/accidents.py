@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from .compare import NOT_FINITE
+from .compare import NOT_FINITE, NOT_FINITE_ON_CPU
 from .known import KnownException
 from .results import Status
 
@@ -31,12 +31,26 @@ ACCIDENTS = [
     ),
     *(
         _accident(
-            entry,
-            reason="The variance overflows, which gives NaN on `cpu` and a scale of zero here",
+            "*",
+            reason="`cpu` overflows on the way, and no wider dtype says what is right",
             dtype="float64",
             case="*, extremes",
+            message=f"*({message})",
         )
-        for entry in ("*layer_norm", "*group_norm")
+        for message in (NOT_FINITE, NOT_FINITE_ON_CPU)
+    ),
+    *(
+        _accident(
+            entry,
+            reason="`cpu` converts a float that no integer holds, which C++ leaves undefined",
+            dtype=dtype,
+            case="*, extremes",
+        )
+        for entry, dtype in [
+            ("logspace.tensor_overload", "int64"),
+            ("grid_sampler_3d", "float64"),
+            ("nn.functional.grid_sample", "float64"),
+        ]
     ),
     *(
         _accident(entry, reason="For a NaN, `cpu` returns an uninitialized variable", case="*, NaN")
@@ -52,7 +66,13 @@ ACCIDENTS = [
         _accident(entry, reason="`cpu` rounds the least subnormal number to zero", bound=5e-324)
         for entry in ("log1p", "special.xlog1py")
     ),
-    _accident("special.zeta", reason="`cpu` rounds a subnormal sum to zero", dtype="float64", bound=2.3e-308),
+    _accident(
+        "special.zeta",
+        reason="`cpu`'s terms underflow where their sum does not",
+        dtype="float64",
+        message=_ONLY_ZEROS,
+        bound=1e-12,
+    ),
     *(
         _accident(
             entry,

@@ -16,6 +16,7 @@ ERROR_RATIO = 4
 OVERFLOW_MARGIN = 16
 SHOWN_ELEMENTS = 5
 NOT_FINITE = "finite on neither side"
+NOT_FINITE_ON_CPU = "not finite on cpu"
 
 
 class Mismatch(str):
@@ -96,8 +97,8 @@ def value_mismatch(
             zeros |= _same_zeros(actual, answer.to(expected.dtype), dtype, special)
     if not close.all():
         allowed = f"rtol {tolerance.rtol:g}, atol {tolerance.atol:g}" if any(tolerance) else "must be exact"
-        if not (actual.isfinite() | expected.isfinite())[~close].any():
-            allowed = NOT_FINITE
+        if not expected.isfinite()[~close].any():
+            allowed = NOT_FINITE_ON_CPU if actual.isfinite()[~close].any() else NOT_FINITE
         return _explain(~close, actual, expected, truth, allowed)
     return None if zeros.all() else _explain(~zeros, actual, expected, truth, "zeros must match")
 

@@ -24,10 +24,11 @@ KEPT_ARGUMENTS = {
     "bincount": 0,  # Gives the size of the result.
     "nn.functional.one_hot": 0,
     "special.*_polynomial_*": 1,  # Gives the length of a loop.
-    "lcm": 0,  # The least integer over -1 kills the process.
     "linalg.eig": 0,  # LAPACK corrupts memory.
     "linalg.eigvals": 0,
 }
+# These keep an integer dividend too, as the least integer over -1 kills `cpu`'s process.
+_DIVISIONS = ("div", "lcm")
 
 
 def _lerp(start: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
@@ -75,6 +76,8 @@ def _is_elementwise(name: str, info: str) -> bool:
 def _data(op: Any, case: Case) -> list[Tensor]:
     """The tensors that hold values, as opposed to indices, sizes and masks."""
     kept = [position for pattern, position in KEPT_ARGUMENTS.items() if fnmatchcase(op.name, pattern)]
+    if op.name in _DIVISIONS and not any(map(is_inexact, tensors(case.args))):
+        kept.append(0)
     args = [None if position in kept else arg for position, arg in enumerate(case.args)]
     found = [t for t in tensors((args, case.kwargs)) if is_dense(t) and t.numel() and t.dtype != torch.bool]
     if inexact := [t for t in found if is_inexact(t)]:
