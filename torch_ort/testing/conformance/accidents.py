@@ -82,6 +82,12 @@ ACCIDENTS = [
         )
         for entry in ("prod", "cumprod", "masked.*prod")
     ),
+    _accident(
+        "linspace.tensor_overload",
+        reason="Both compute in float64, whose last bit is worth more than 1 here",
+        dtype="int64",
+        bound=1e-15,
+    ),
     _accident("unique", reason="Along a dim, `cpu` sorts with `<`, which gives NaN no place", case="*, NaN"),
     _accident(
         "nn.functional.scaled_dot_product_attention",
