@@ -2,13 +2,16 @@
 
 import re
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 from helpers import run_python
+from torch.utils.checkpoint import checkpoint
 
 import torch_ort
 
@@ -59,6 +62,47 @@ def test_training_from_a_result_with_no_value_is_never_silent(device):
         with pytest.raises(IndexError):
             optimizer.step()
     assert weight.tolist() == [1, 1] and weight.grad is None
+
+
+def test_an_empty_tensor_can_be_filled_in_parts_after_one_fails(device):
+    out = torch.empty(2, 2, device=device)
+    out[0] = failed(device)
+    with pytest.raises(IndexError):
+        out.cpu()
+    out[0], out[1] = 1, 2
+    assert out.tolist() == [[1, 1], [2, 2]]
+
+
+def test_a_backward_pass_from_a_failed_vector_adds_nothing(device):
+    bias = torch.zeros(2, device=device, requires_grad=True)
+    for addend in torch.ones(2, device=device), failed(device):
+        (y := bias + addend).backward(torch.ones_like(y))
+    with pytest.raises(IndexError):
+        bias.grad.cpu()
+    assert bias.grad.tolist() == [1, 1]
+
+
+class FailsInBackward(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x * 2)
+    backward = staticmethod(lambda _, grad: grad * failed(grad.device))
+
+
+@pytest.mark.parametrize("forward", ["here", "in a checkpoint", "on a thread that has ended"])
+def test_an_error_of_a_backward_pass_reaches_its_caller(forward, device):
+    x, losses = torch.ones(2, device=device, requires_grad=True), []
+    if forward == "on a thread that has ended":
+        thread = threading.Thread(target=lambda: losses.append(FailsInBackward.apply(x).sum()))
+        thread.start(), thread.join()
+        while Path(f"/proc/self/task/{thread.native_id}").exists():
+            time.sleep(0.01)
+    elif forward == "in a checkpoint":
+        losses.append(checkpoint(FailsInBackward.apply, x, use_reentrant=True).sum())
+    else:
+        losses.append(FailsInBackward.apply(x).sum())
+    losses[0].backward()
+    with pytest.raises(IndexError):
+        losses[0].item()
+    assert x.grad is None
 
 
 def test_an_error_is_raised_in_its_own_thread_once(device):
@@ -164,3 +208,6 @@ def test_a_slice_of_a_storage(test_provider):
     assert second("ort") == second("cpu")
     with pytest.raises(RuntimeError, match="cannot be sliced"):
         second(test_provider)
+    part = torch.arange(4.0).to(test_provider).untyped_storage()[4:12]
+    with pytest.raises(RuntimeError, match="cannot be sliced"):
+        torch.empty(0, device=test_provider).set_(part).add(1)

@@ -1,6 +1,7 @@
 """Faults at every point of a training step cost what they cost on cpu."""
 
 import copy
+import functools
 import io
 import itertools
 
@@ -138,6 +139,26 @@ def test_a_bad_batch_in_a_closure_stops_the_step(device):
         with pytest.raises(IndexError):
             run.optimizer.step(lambda r=run: r.backward(1, "label"))
         run.optimizer.step(closure=lambda r=run: r.backward(2))
+    runs[0].assert_same(runs[1])
+
+
+@pytest.mark.parametrize("optimizer", ["momentum", "fused adamw"])
+@pytest.mark.parametrize("clips", [False, True])
+def test_a_bad_batch_leaves_a_grad_scaler_ready_for_the_next(optimizer, clips):
+    def step(run, scaler, label):
+        run.optimizer.zero_grad()
+        scores = run.model(torch.arange(8).view(2, 4).to(run.device))
+        scaler.scale(F.cross_entropy(scores, torch.tensor([0, 1, 2, label]).to(run.device))).backward()
+        if clips:
+            scaler.unscale_(run.optimizer)
+            nn.utils.clip_grad_norm_(run.model.parameters(), 1.0)
+        scaler.step(run.optimizer)
+        scaler.update()
+
+    runs = [Run(where, optimizer) for where in ("ort", "cpu")]
+    for run in runs:
+        scaler = torch.amp.GradScaler(run.device)
+        assert errors_of(functools.partial(step, run, scaler, label) for label in (0, 9, 1, 2)) == [1]
     runs[0].assert_same(runs[1])
 
 

@@ -37,7 +37,8 @@ void Failures::skip(const Record& record, FailurePtr failure, bool if_raised_too
   bool only_gathers =
       record.origin.accumulates || (!record.rule->written.empty() && !record.destinations.empty());
   record.for_each_written([&](Buffer& buffer) {
-    if (!buffer.has_value) {
+    bool is_part = !buffer.failure && record.written_bytes < buffer.nbytes;  // The rest may yet be written.
+    if (!buffer.has_value && !is_part) {
       buffer.failure = failure;
       buffer.version = next_version();
       if (waiting) waiting->has_lost_gradients |= record.origin.in_backward;
@@ -56,15 +57,17 @@ void Failures::raise() {
   uint64_t thread = current_origin().thread;
   std::vector<uint64_t> ended;
   for (const auto& [other, waiting] : by_thread_) {
-    if (other != thread && has_ended(other)) ended.push_back(other);
+    if (other != thread && other != kAnyThread && has_ended(other)) ended.push_back(other);
   }
   for (uint64_t other : ended) {
     if (FailurePtr failure = close(other))
       TORCH_WARN("A thread ended before it could be told of this error: ", message_of(*failure));
   }
-  if (FailurePtr failure = close(thread)) {
-    abandon_step();
-    std::rethrow_exception(failure->error);
+  for (uint64_t owner : {thread, kAnyThread}) {
+    if (FailurePtr failure = close(owner)) {
+      abandon_step();
+      std::rethrow_exception(failure->error);
+    }
   }
 }
 

@@ -5,6 +5,9 @@
 
 namespace torch_ort {
 
+// Stands for the owner of a backward pass whose forward pass ran on a thread that has ended.
+inline constexpr uint64_t kAnyThread = UINT64_MAX;
+
 struct Origin {
   // A backward pass runs on a thread of autograd's, and belongs to the one that ran its forward pass.
   uint64_t thread = 0;

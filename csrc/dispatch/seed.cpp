@@ -15,7 +15,7 @@ at::Tensor ones_like(const at::Tensor& self, optional<c10::ScalarType> dtype, op
                      optional<c10::Device> device, optional<bool> pin_memory,
                      optional<c10::MemoryFormat> format) {
   at::Tensor ones = at::empty_like(self, dtype, layout, device, pin_memory, format);
-  bool may_be_seed = self.requires_grad() && self.numel() == 1 && ones.options().type_equal(self.options()) &&
+  bool may_be_seed = self.requires_grad() && ones.options().type_equal(self.options()) &&
                      ones.device() == self.device() && is_onnx_type(self.scalar_type());
   if (!may_be_seed) return ones.fill_(1);
   static auto op = c10::Dispatcher::singleton().findSchemaOrThrow("ort::seed_", "");

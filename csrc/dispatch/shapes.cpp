@@ -35,9 +35,11 @@ void run_shape_rule(const Arguments& call, torch::jit::Stack& stack) {
   }
   // This kernel applies the shape rule and calls the `out=` form, which does nothing in a dry run. It may
   // take data pointers, and so use up the hooks that watch them.
-  auto watch_again = c10::make_scope_exit([&] {
+  auto watch = [&] {
     for (const at::Tensor& tensor : call.tensors) buffer_of(tensor.storage());
-  });
+  };
+  watch();  // Only the first time can it throw.
+  auto watch_again = c10::make_scope_exit(watch);
   DryRun dry_run;
   definition.op.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutogradNonFunctional, stack);
 }

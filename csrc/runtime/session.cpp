@@ -13,6 +13,8 @@ namespace {
 // A run that moves this much, or whose session last took this long, is worth waking the pool for.
 constexpr size_t kLargeRunBytes = 256 << 10;
 constexpr auto kLongRun = std::chrono::microseconds(150);
+// Trimming walks the whole heap, which takes longer than creating a small session.
+constexpr size_t kWorthTrimming = 1 << 20;
 
 std::vector<const OrtCustomOp*>& kernels() {
   static std::vector<const OrtCustomOp*> all;
@@ -55,7 +57,10 @@ void optimize(Ort::SessionOptions& options, const Provider& provider, std::strin
 }
 
 // ORT's optimizers make passing copies of constants, some in the arena and some on the C library's heap.
-void release_free_pages() {
+void release_free_pages(const std::vector<Ort::Value>& constants) {
+  size_t nbytes = 0;
+  for (const Ort::Value& constant : constants) nbytes += constant.GetTensorSizeInBytes();
+  if (nbytes < kWorthTrimming) return;
   Memory::host().empty_cache();
   malloc_trim(0);
 }
@@ -77,7 +82,7 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   provider.append_to(options);
   if (!settings_.constants.empty()) {
     add_constants(options, settings_);
-    release_free_pages();
+    release_free_pages(settings_.constants);
   }
   if (settings_.optimize)
     last_duration_ = std::chrono::nanoseconds::max();  // Its weights are not counted as data.
@@ -86,7 +91,7 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   } else {
     session_ = Ort::Session(env, model.data(), model.size(), options);
   }
-  if (!settings_.constants.empty()) release_free_pages();
+  release_free_pages(settings_.constants);
   count_nodes(provider);
 }
 

@@ -18,6 +18,12 @@ def test_loss_and_gradient(device, targets, blank, zero_infinity):
     assert_matches_cpu(loss, torch.randn(7, 5, 5).log_softmax(2), targets, device=device, grad=True)
 
 
+def test_an_infinite_score_that_no_path_meets_changes_nothing():
+    x = torch.randn(4, 1, 3).log_softmax(2)
+    x[0, 0, 2] = torch.inf
+    assert_matches_cpu(lambda x, targets: F.ctc_loss(x, targets, [4], [2]), x, torch.tensor([[1, 2]]))
+
+
 @pytest.mark.filterwarnings("ignore:.*ctc_loss")
 def test_an_input_length_beyond_the_input_is_refused():
     with pytest.raises(RuntimeError, match="input_lengths"):

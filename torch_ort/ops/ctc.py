@@ -52,6 +52,7 @@ class _Lattice:
         state = torch.arange(2 * longest + 1, device=device)
         emitted = log_probs.gather(2, self.labels.expand(len(log_probs), -1, -1))
         self.emitted = emitted.masked_fill(state > 2 * count, -inf)
+        self.emitted[0, :, 2:] = -inf  # No path starts there, not even with an infinite score.
         self.is_final = (state == 2 * count) | (state == 2 * count - 1)
         self.is_first = state == 0
 

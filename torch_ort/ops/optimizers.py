@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import torch
 
+from .. import _C
 from ..graph.shapes import inverse
-from ..lower import Graph, Number, Value, lowering, require
+from ..lower import Graph, Number, Value, composite, lowering, require
 from ._elementary import expm1, log1p, maximum
 
 aten = torch.ops.aten
@@ -165,7 +166,18 @@ def _single_of(g: Graph, x: Value, name: str, dtype: torch.dtype) -> Value:
     return _single(x, name)
 
 
-@lowering(aten._amp_foreach_non_finite_check_and_unscale_, meta=False)
+torch.library.define("ort::unscale_", "(Tensor(a!)[] grads, Tensor(b!) found_inf, Tensor inv_scale) -> ()")
+
+
+@composite(aten._amp_foreach_non_finite_check_and_unscale_)
+def unscale_after_errors(grads: list[torch.Tensor], found_inf: torch.Tensor, inv_scale: torch.Tensor) -> None:
+    """A GradScaler that meets an error after this call takes the next step's gradients for unscaled."""
+    if found_inf.device.type == "ort":
+        _C.flush(found_inf.get_device(), "before unscaling gradients")
+    torch.ops.ort.unscale_(grads, found_inf, inv_scale)
+
+
+@lowering(torch.ops.ort.unscale_, meta=False)
 def check_and_unscale(g: Graph, grads: list[Value], found_inf: Value, inv_scale: Value) -> None:
     found = _single_of(g, found_inf, "found_inf", torch.float32)
     factor = _single_of(g, inv_scale, "inv_scale", torch.float32)

@@ -116,8 +116,9 @@ def select(
 def _load(database: str) -> dict[str, Any]:
     module: Any = importlib.import_module(f"torch.testing._internal.{_DATABASE_MODULES[database]}")
     # Each call for samples would search the stack, slowly, for a unit test to report them to.
-    utilities: Any = importlib.import_module("torch.testing._internal.common_utils")
-    utilities.extract_test_fn = lambda: None
+    for name in "common_utils", "opinfo.core":
+        searcher: Any = importlib.import_module(f"torch.testing._internal.{name}")
+        searcher.extract_test_fn = lambda: None
     if database == "op_db":
         # This wrapper restores the generator after a call, which would hide that a sample is random.
         module.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
