@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import gc
 import io
 import itertools
 
@@ -20,6 +21,14 @@ OPTIMIZERS = {
 }
 # The gradients of the second do not depend on the model's output.
 LOSSES = {"labels": F.cross_entropy, "sum": lambda scores, _: scores[:, 0].sum() / 8}
+
+
+@pytest.fixture(autouse=True)
+def _small_heap():
+    """Each error in a backward pass has the heap searched, and these tests raise thousands."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 class Model(nn.Module):
