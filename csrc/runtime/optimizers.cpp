@@ -36,11 +36,16 @@ void count_change(void* changes, OrtLoggingLevel, const char*, const char*, cons
   (*static_cast<Counts*>(changes))[name] += line.substr(end + kAfter.size()).starts_with('1');
 }
 
+// Null until someone asks, as only tests need sessions to log.
+Counts* counted_changes = nullptr;
+
 void configure(Ort::SessionOptions& options, GraphOptimizationLevel level,
-               const std::vector<std::string>& disabled, Counts& changes) {
-  options.SetGraphOptimizationLevel(level).SetLogSeverityLevel(ORT_LOGGING_LEVEL_INFO);
+               const std::vector<std::string>& disabled, Counts* changes) {
+  options.SetGraphOptimizationLevel(level);
   options.AddConfigEntry("optimization.disable_specified_optimizers", c10::Join(";", disabled).c_str());
-  Ort::ThrowOnError(Ort::GetApi().SetUserLoggingFunction(options, count_change, &changes));
+  if (!changes) return;
+  options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_INFO);
+  Ort::ThrowOnError(Ort::GetApi().SetUserLoggingFunction(options, count_change, changes));
 }
 
 Counts optimizers_at(GraphOptimizationLevel level, const std::vector<std::string>& disabled = {}) {
@@ -48,7 +53,7 @@ Counts optimizers_at(GraphOptimizationLevel level, const std::vector<std::string
   Counts names;
   Ort::SessionOptions options;
   options.DisablePerSessionThreads();
-  configure(options, level, disabled, names);
+  configure(options, level, disabled, &names);
   Ort::Session(env, kSmallestModel.data(), kSmallestModel.size(), options);
   return names;
 }
@@ -75,14 +80,14 @@ std::vector<std::string> find_unwanted() {
 void allow_optimizers(Ort::SessionOptions& options, GraphOptimizationLevel level, size_t nbytes) {
   static const auto& unwanted = *new auto(find_unwanted());
   if (unwanted.empty()) return;
-  configure(options, level, unwanted, optimizer_changes());
+  configure(options, level, unwanted, counted_changes);
   options.AddConfigEntry("optimization.constant_folding_max_output_size_in_bytes",
                          std::to_string(std::max(kMostGrowth * nbytes, kAlwaysFoldedBytes)).c_str());
 }
 
 Counts& optimizer_changes() {
-  static auto* changes = new Counts;
-  return *changes;
+  if (!counted_changes) counted_changes = new Counts;
+  return *counted_changes;
 }
 
 }  // namespace torch_ort

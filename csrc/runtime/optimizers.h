@@ -9,7 +9,7 @@ namespace torch_ort {
 // Turns on the allowed optimizers up to `level`, for a model whose largest constant has `nbytes`.
 void allow_optimizers(Ort::SessionOptions& options, GraphOptimizationLevel level, size_t nbytes);
 
-// For each optimizer that such sessions have run, how often it changed a graph.
+// For each optimizer that such sessions have run, how often it changed a graph since the first call of this.
 Counts& optimizer_changes();
 
 }  // namespace torch_ort

@@ -75,7 +75,8 @@ def isin(g: Graph, x: Value, candidates: Value, assume_unique: bool, invert: boo
     if size == 0:
         return g.full(x.shape, invert, torch.bool)
     if size <= _FEW_CANDIDATES:
-        found = any_of(x.unsqueeze(-1).eq(candidates.reshape([size])), [-1])
+        # ORT broadcasts slowly along a short last dim.
+        found = any_of(candidates.reshape([size, 1]).eq(x.reshape([1, x.numel])), [0]).reshape(x.shape)
     else:
         row, wanted = candidates.reshape([1, size]), x.reshape([1, x.numel])
         row = pick(row, 1, ranking(row, 1))
