@@ -356,8 +356,9 @@ def excused(entry, suite, *failures):
 
 
 def test_a_known_exception_excuses_only_its_own_status_and_case():
-    failure = Failure(Status.WRONG, "sample 0, out with gaps", "", "differs")
+    failure = Failure(Status.WRONG, "sample 0, out with gaps", "", "49 of 50 elements differ")
     assert excused("narrow_copy", "out", failure).reason
+    assert not excused("narrow_copy", "out", replace(failure, message="51 of 60 elements differ")).reason
     assert not excused("narrow_copy", "out", replace(failure, status=Status.ERROR)).reason
     assert not excused("narrow_copy", "out", failure, replace(failure, case="sample 0, empty out")).reason
 
@@ -374,6 +375,8 @@ def test_known_rounding_excuses_no_larger_error():
 
 def test_every_exception_has_a_limit():
     assert [known for known in tables.KNOWN_EXCEPTIONS if not known.limit] == []
+    unbounded = [known for known in tables.KNOWN_EXCEPTIONS if known.bound is known.elements is None]
+    assert all(known.status == Status.ERROR or "has shape" in known.message for known in unbounded)
 
 
 def test_arguments_keep_their_layout_and_aliasing():

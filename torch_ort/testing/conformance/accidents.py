@@ -9,6 +9,17 @@ from .results import Status
 _accident = partial(KnownException, status=Status.WRONG, suite="special")
 _ONLY_ZEROS = "*(zeros must match)"
 _NAN_OR_INFINITY = f"*({NOT_FINITE})"
+_NORMS = ("cdist", "nn.functional.pdist", "norm", "linalg.vector_norm", "masked.norm")
+_OVERFLOWING = (
+    *_NORMS,
+    *("*group_norm", "native_layer_norm", "linalg.matrix_power", "nn.functional.bilinear"),
+    *(
+        f"nn.functional.{name}"
+        for name in ("linear_cross_entropy", "multi_head_attention_forward", "multi_margin_loss")
+    ),
+)
+_UNSORTED = "Along a dim, `cpu` sorts with `<`, which gives NaN no place"
+_SUBNORMAL_WEIGHT = "A subnormal weight is zero here, for speed, which shows beside a huge or infinite value"
 
 ACCIDENTS = [
     *(
@@ -17,6 +28,7 @@ ACCIDENTS = [
             reason="On `cpu`, the mean of numbers and an infinity is NaN or infinite, by their order",
             case="*, infinities",
             message="result[[]1]: " + _NAN_OR_INFINITY,
+            elements=2,
         )
         for entry in ("var_mean*", "std_mean*", "native_layer_norm", "native_group_norm")
     ),
@@ -26,17 +38,20 @@ ACCIDENTS = [
             reason="`cpu` scales the input and its mean apart, and so subtracts infinity from infinity",
             case="*, infinities",
             message=_NAN_OR_INFINITY,
+            elements=30,
         )
         for entry in ("*batch_norm*", "*group_norm", "*instance_norm")
     ),
     *(
         _accident(
-            "*",
+            entry,
             reason="`cpu` overflows on the way, and no wider dtype says what is right",
             dtype="float64",
             case="*, extremes",
             message=f"*({message})",
+            elements=8,
         )
+        for entry in _OVERFLOWING
         for message in (NOT_FINITE, NOT_FINITE_ON_CPU)
     ),
     *(
@@ -45,15 +60,17 @@ ACCIDENTS = [
             reason="`cpu` converts a float that no integer holds, which C++ leaves undefined",
             dtype=dtype,
             case="*, extremes",
+            elements=count,
         )
-        for entry, dtype in [
-            ("logspace.tensor_overload", "int64"),
-            ("grid_sampler_3d", "float64"),
-            ("nn.functional.grid_sample", "float64"),
+        for entry, dtype, count in [
+            ("logspace.tensor_overload", "int64", 50),
+            ("grid_sampler_3d", "float64", 1),
         ]
     ),
     *(
-        _accident(entry, reason="For a NaN, `cpu` returns an uninitialized variable", case="*, NaN")
+        _accident(
+            entry, reason="For a NaN, `cpu` returns an uninitialized variable", case="*, NaN", elements=5
+        )
         for entry in ("special.*chebyshev_*", "special.laguerre_*", "special.legendre_*")
     ),
     _accident(
@@ -76,11 +93,12 @@ ACCIDENTS = [
     *(
         _accident(
             entry,
-            reason="Whether a product overflows or underflows on the way depends on its order",
+            reason="`cpu`'s powers of the least numbers underflow",
             dtype="float64",
-            case="*, extremes",
+            message=_ONLY_ZEROS,
+            bound=5e-308,
         )
-        for entry in ("prod", "cumprod", "masked.*prod")
+        for entry in _NORMS
     ),
     _accident(
         "linspace.tensor_overload",
@@ -88,11 +106,37 @@ ACCIDENTS = [
         dtype="int64",
         bound=1e-15,
     ),
-    _accident("unique", reason="Along a dim, `cpu` sorts with `<`, which gives NaN no place", case="*, NaN"),
+    _accident("unique", reason=_UNSORTED, case="*, NaN", elements=125),
+    _accident("unique", reason=_UNSORTED, case="*, NaN", message="result* has shape *"),
+    _accident(
+        "unique", reason="0 and -0 are equal, and either may stand for both", message=_ONLY_ZEROS, bound=0
+    ),
+    _accident(
+        "histc",
+        reason="A number lies on the edge between two bins",
+        dtype="*float16",
+        case="*, extremes",
+        bound=1,
+        elements=2,
+    ),
+    _accident(
+        "nn.functional.multi_head_attention_forward",
+        reason="Beside extreme values, one sample is off in its fourth digit",
+        dtype="float32",
+        case="*, extremes",
+        bound=5e-4,
+    ),
     _accident(
         "nn.functional.scaled_dot_product_attention",
-        reason="A subnormal weight is zero here, for speed, and so makes NaN of an infinite value",
+        reason=_SUBNORMAL_WEIGHT,
+        case="*, extremes",
+        bound=0.008,
+    ),
+    _accident(
+        "nn.functional.scaled_dot_product_attention",
+        reason=_SUBNORMAL_WEIGHT,
         case="*, infinities",
+        elements=1,
         message=_NAN_OR_INFINITY,
     ),
 ]

@@ -49,9 +49,18 @@ KNOWN_EXCEPTIONS: list[KnownException] = [
     ),
     *(
         KnownException(
-            entry, Status.WRONG, "`cpu` ignores the strides of `out=`", "out", case="*, out with gaps"
+            entry,
+            Status.WRONG,
+            "`cpu` ignores the strides of `out=`",
+            "out",
+            case="*, out with gaps",
+            elements=count,
         )
-        for entry in ("nn.functional.gelu", "nn.functional.avg_pool3d", "narrow_copy")
+        for entry, count in [
+            ("nn.functional.gelu", 200),
+            ("nn.functional.avg_pool3d", 256),
+            ("narrow_copy", 50),
+        ]
     ),
     KnownException(
         "narrow_copy",
@@ -64,7 +73,9 @@ KNOWN_EXCEPTIONS: list[KnownException] = [
         KnownException(_CHUNKED, Status.WRONG, _NO_WIDE_SUMS, dtype=dtype, bound=bound)
         for dtype, bound in [("float16", 0.004), ("bfloat16", 0.03)]
     ),
-    KnownException(_CHUNKED, Status.WRONG, _NO_WIDE_SUMS, "special", "float16", case="*, extremes"),
+    KnownException(
+        _CHUNKED, Status.WRONG, _NO_WIDE_SUMS, "special", "float16", case="*, extremes", elements=64
+    ),
     *(
         KnownException(
             entry, Status.WRONG, "Terms cancel and leave their rounding", suite, "float32", bound=bound
