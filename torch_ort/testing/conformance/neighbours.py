@@ -19,6 +19,8 @@ def can_invert(tensor: Tensor) -> bool:
 
 
 def invert(tensor: Tensor) -> Tensor:
+    if tensor.is_cpu and tensor.dtype == torch.bfloat16 and not tensor.requires_grad:
+        return (tensor.view(torch.int16) ^ -0x8000).view(tensor.dtype)  # `-` loses the sign of a NaN.
     return -tensor if tensor.is_floating_point() else ~tensor
 
 

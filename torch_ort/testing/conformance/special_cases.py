@@ -32,7 +32,7 @@ _DIVISIONS = ("div", "lcm")
 
 
 def _lerp(start: Tensor, end: Tensor, weight: Tensor | float) -> Tensor:
-    near_start, span = torch.as_tensor(abs(weight) < 0.5), end - start
+    near_start, span = torch.as_tensor(weight).abs() < 0.5, end - start
     return torch.where(near_start, start + span * weight, end + span * (weight - 1))
 
 
