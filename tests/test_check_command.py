@@ -358,7 +358,7 @@ def excused(entry, suite, *failures):
 def test_a_known_exception_excuses_only_its_own_status_and_case():
     failure = Failure(Status.WRONG, "sample 0, out with gaps", "", "49 of 50 elements differ")
     assert excused("narrow_copy", "out", failure).reason
-    assert not excused("narrow_copy", "out", replace(failure, message="51 of 60 elements differ")).reason
+    assert not excused("narrow_copy", "out", replace(failure, message="101 of 200 elements differ")).reason
     assert not excused("narrow_copy", "out", replace(failure, status=Status.ERROR)).reason
     assert not excused("narrow_copy", "out", failure, replace(failure, case="sample 0, empty out")).reason
 

@@ -126,3 +126,9 @@ def test_extreme_integers():
     assert_matches_cpu(lambda x: torch.gcd(x[:, None], x), x.to(torch.int8) ^ -128)
     assert_matches_cpu(lambda x: torch.linspace(2**63 - 1, 0, 1, dtype=x.dtype, device=x.device), x)
     assert_matches_cpu(lambda x: torch.ldexp(x * 0, x.clamp(-200, 200)), x)
+
+
+@pytest.mark.filterwarnings("ignore:.*falls back")
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.float32])
+def test_conjugating_in_place(dtype):
+    assert_matches_cpu(torch.conj_physical_, torch.randn(3, dtype=dtype), strict=False)

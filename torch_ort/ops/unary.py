@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch._ops import OpOverloadPacket
 
-from ..lower import Graph, Number, Value, lowering
+from ..lower import Graph, Number, Value, composite, lowering
 from ._elementary import atan, ceil, cos, expm1, floor, log1p, nearest, odd, sign, sin, tanh, trunc
 from ._operands import require_float, require_not_bool
 
@@ -133,3 +133,9 @@ def nan_to_num(g: Graph, x: Value, nan: Number | None, posinf: Number | None, ne
     result = g.where(x.isnan(), 0 if nan is None else nan, x)
     result = g.where(x.eq(math.inf), largest if posinf is None else posinf, result)
     return g.where(x.eq(-math.inf), -largest if neginf is None else neginf, result)
+
+
+@composite(aten.conj_physical_)
+def conj_physical_(x: torch.Tensor) -> torch.Tensor:
+    """PyTorch's own kernel takes this for any device, and then finds nothing for ours."""
+    return NotImplemented if x.is_complex() else x

@@ -63,7 +63,7 @@ ACCIDENTS = [
             elements=count,
         )
         for entry, dtype, count in [
-            ("logspace.tensor_overload", "int64", 50),
+            ("logspace.tensor_overload", "int64", 1),
             ("grid_sampler_3d", "float64", 1),
         ]
     ),
@@ -105,6 +105,14 @@ ACCIDENTS = [
         reason="Both compute in float64, whose last bit is worth more than 1 here",
         dtype="int64",
         bound=1e-15,
+    ),
+    _accident(
+        "addr",
+        reason="Complex factors meet an infinity in another order",
+        dtype="complex64",
+        case="*, infinities",
+        message=_NAN_OR_INFINITY,
+        elements=4,
     ),
     _accident("unique", reason=_UNSORTED, case="*, NaN", elements=125),
     _accident("unique", reason=_UNSORTED, case="*, NaN", message="result* has shape *"),

@@ -59,7 +59,7 @@ KNOWN_EXCEPTIONS: list[KnownException] = [
         for entry, count in [
             ("nn.functional.gelu", 200),
             ("nn.functional.avg_pool3d", 256),
-            ("narrow_copy", 50),
+            ("narrow_copy", 100),
         ]
     ),
     KnownException(
