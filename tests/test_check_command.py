@@ -365,11 +365,13 @@ def test_a_known_exception_excuses_only_its_own_status_and_case():
 
 def test_known_rounding_excuses_no_larger_error():
     def ldexp(*errors):
-        found = [value_mismatch(torch.tensor([e]), torch.zeros(1), Tolerance()) for e in errors]
+        found = [
+            value_mismatch(torch.tensor([100 * (1 + e)]), torch.tensor([100.0]), Tolerance()) for e in errors
+        ]
         return excused("ldexp", "gradient", *(Failure(Status.WRONG, "", "", m, error=m.error) for m in found))
 
-    assert "| error at most 0.0005 | 0.00042 |" in report.markdown(Report("P", {}, [], [ldexp(4.2e-4)]))
-    assert ldexp(4.2e-4, 6e-4).fails_run
+    assert "| error at most 5e-06 | 4.2e-06 |" in report.markdown(Report("P", {}, [], [ldexp(4.2e-6)]))
+    assert ldexp(4.2e-6, 6e-6).fails_run
     assert ldexp(torch.nan).fails_run
 
 

@@ -112,7 +112,7 @@ ACCIDENTS = [
         dtype="complex64",
         case="*, infinities",
         message=_NAN_OR_INFINITY,
-        elements=4,
+        elements=10,
     ),
     _accident("unique", reason=_UNSORTED, case="*, NaN", elements=125),
     _accident("unique", reason=_UNSORTED, case="*, NaN", message="result* has shape *"),

@@ -81,7 +81,7 @@ KNOWN_EXCEPTIONS: list[KnownException] = [
             entry, Status.WRONG, "Terms cancel and leave their rounding", suite, "float32", bound=bound
         )
         for entry, suite, bound in [
-            ("ldexp", "gradient", 5e-4),
+            ("ldexp", "gradient", 5e-6),
             ("nn.functional.normalize", "gradient", 2e-5),
             ("nn.Transformer", "modules", 2e-5),
         ]
