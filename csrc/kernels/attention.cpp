@@ -5,8 +5,8 @@
 #include <cmath>
 #include <vector>
 
+#include "kernels/kernel.h"
 #include "kernels/rows.h"
-#include "kernels/tasks.h"
 
 namespace torch_ort {
 namespace {
@@ -190,7 +190,7 @@ struct Attention : Attributes {
     float* logsumexp = context.output(1, problem.shape().first(3));
     const RowLoops& loops = row_loops();
     const int64_t blocks = problem.head_count() * problem.blocks_per_head();
-    run_tasks(context, blocks, problem.block_cost(), [&](int64_t begin, int64_t end) {
+    context.parallel_for(blocks, problem.block_cost(), [&](int64_t begin, int64_t end) {
       std::vector<float> scores(problem.block_scores());
       for (int64_t number = begin; number < end; ++number) {
         Block block = problem.block(number);
@@ -219,8 +219,8 @@ struct AttentionBackward : Attributes {
                 grad_value = problem.output(context, 2, problem.key_length());
     const RowLoops& loops = row_loops();
     const int64_t blocks = problem.blocks_per_head(), width = problem.shape()[kWidth];
-    run_tasks(
-        context, problem.head_count(), 2 * blocks * problem.block_cost(), [&](int64_t begin, int64_t end) {
+    context.parallel_for(
+        problem.head_count(), 2 * blocks * problem.block_cost(), [&](int64_t begin, int64_t end) {
           std::vector<float> scores(problem.block_scores()), slopes(scores.size());
           for (int64_t number = begin * blocks; number < end * blocks; ++number) {
             Block block = problem.block(number);

@@ -2,7 +2,6 @@
 // product.
 #include "kernels/gemm.h"
 #include "kernels/planes.h"
-#include "kernels/tasks.h"
 #include "runtime/library.h"
 
 namespace torch_ort {
@@ -61,7 +60,7 @@ struct Plan {
   void for_each_task(const Context& context, const Work& work) const {
     int64_t count = groups * blocks * parts;
     int64_t cost = batch * groups * channels * taps * planes.windows * (1 + filters / 8) / count;
-    run_tasks(context, count, cost, [&](int64_t first, int64_t end) {
+    context.parallel_for(count, cost, [&](int64_t first, int64_t end) {
       Scratch scratch;
       for (int64_t i = first; i < end; ++i) {
         int64_t part = i % parts, block = i / parts % blocks;

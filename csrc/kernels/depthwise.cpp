@@ -1,6 +1,5 @@
 // Convolutions with one channel and a few filters in each group, which have no matrices worth multiplying.
 #include "kernels/planes.h"
-#include "kernels/tasks.h"
 
 namespace torch_ort {
 namespace {
@@ -66,16 +65,17 @@ struct Forward : GroupedWindow {
     Planes planes(window, x.shape, weight.shape, shape);
     float* result = context.output(0, shape);
     const int64_t filters = weight.shape[0] / groups, taps = planes.taps.size();
-    run_tasks(context, x.shape[0] * groups, filters * taps * planes.windows, [&](int64_t first, int64_t end) {
-      std::vector<float> padded(planes.padded_size);
-      for (int64_t plane = first; plane < end; ++plane) {
-        planes.pad(x.as() + plane * planes.size, padded.data());
-        for (int64_t i = 0, filter = plane % groups * filters; i < filters; ++i, ++filter) {
-          convolve(planes, padded.data(), weight.as() + filter * taps, bias ? bias[filter] : 0,
-                   result + (plane * filters + i) * planes.windows);
-        }
-      }
-    });
+    context.parallel_for(
+        x.shape[0] * groups, filters * taps * planes.windows, [&](int64_t first, int64_t end) {
+          std::vector<float> padded(planes.padded_size);
+          for (int64_t plane = first; plane < end; ++plane) {
+            planes.pad(x.as() + plane * planes.size, padded.data());
+            for (int64_t i = 0, filter = plane % groups * filters; i < filters; ++i, ++filter) {
+              convolve(planes, padded.data(), weight.as() + filter * taps, bias ? bias[filter] : 0,
+                       result + (plane * filters + i) * planes.windows);
+            }
+          }
+        });
   }
 };
 
@@ -89,7 +89,7 @@ struct ByInput : GroupedWindow {
     Planes planes(window, shape, weight.shape, grad.shape);
     float* result = context.output(0, shape);
     const int64_t filters = weight.shape[0] / groups, taps = planes.taps.size();
-    run_tasks(context, shape[0] * groups, filters * taps * planes.windows, [&](int64_t first, int64_t end) {
+    context.parallel_for(shape[0] * groups, filters * taps * planes.windows, [&](int64_t first, int64_t end) {
       std::vector<float> padded(planes.padded_size);
       for (int64_t plane = first; plane < end; ++plane) {
         for (int64_t i = 0, filter = plane % groups * filters; i < filters; ++i, ++filter) {
@@ -112,7 +112,7 @@ struct ByWeight : GroupedWindow {
     Planes planes(window, x.shape, shape, grad.shape);
     float* result = context.output(0, shape);
     const int64_t batch = x.shape[0], filters = shape[0] / groups, taps = planes.taps.size();
-    run_tasks(context, groups, batch * filters * taps * planes.windows, [&](int64_t first, int64_t end) {
+    context.parallel_for(groups, batch * filters * taps * planes.windows, [&](int64_t first, int64_t end) {
       std::vector<float> padded(planes.padded_size);
       std::vector<double> sums;
       for (int64_t group = first; group < end; ++group) {

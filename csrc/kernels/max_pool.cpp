@@ -2,7 +2,6 @@
 #include <limits>
 
 #include "kernels/planes.h"
-#include "kernels/tasks.h"
 
 namespace torch_ort {
 namespace {
@@ -67,7 +66,7 @@ class MaxPool {
     float* maxima = context.output(0, shape);
     int64_t* indices = has_indices_ ? context.output<int64_t>(1, shape) : nullptr;
     int64_t cost = planes.size + planes.windows * planes.taps.size();
-    run_tasks(context, product(shape) / planes.windows, cost, [&](int64_t first, int64_t end) {
+    context.parallel_for(product(shape) / planes.windows, cost, [&](int64_t first, int64_t end) {
       std::vector<float> padded(planes.padded_size, kLowest);
       for (int64_t plane = first; plane < end; ++plane) {
         int64_t at = plane * planes.windows;

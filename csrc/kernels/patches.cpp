@@ -1,6 +1,5 @@
 // Planes to columns of patches, and back.
 #include "kernels/planes.h"
-#include "kernels/tasks.h"
 
 namespace torch_ort {
 namespace {
@@ -18,7 +17,7 @@ class Patches {
     Planes planes(window_, images, patches.first(patches.size() - window_.dims), patches);
     float* result = context.output(0, shape);
     const int64_t block = planes.taps.size() * planes.windows;
-    run_tasks(context, product(patches) / block, block, [&](int64_t first, int64_t end) {
+    context.parallel_for(product(patches) / block, block, [&](int64_t first, int64_t end) {
       std::vector<float> padded(planes.padded_size);
       for (int64_t plane = first; plane < end; ++plane) {
         if constexpr (kFolds) {

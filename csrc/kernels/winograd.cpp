@@ -2,7 +2,6 @@
 // Tensors have their channels last, in multiples of a vector. See torch_ort/compiler/winograd.py.
 #include "kernels/gemm.h"
 #include "kernels/planes.h"
-#include "kernels/tasks.h"
 #include "runtime/memory.h"
 
 namespace torch_ort {
@@ -186,7 +185,7 @@ struct Winograd {
       for (int64_t i = begin; i < end; ++i)
         transform_input(conv, conv.tile(first + i), space + i * channels, step);
     });
-    run_tasks(context, kProducts, count * channels * filters / 4, [&](int64_t begin, int64_t end) {
+    context.parallel_for(kProducts, count * channels * filters / 4, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         multiply({space + i * step, count, channels},
                  {transformed + i * channels * filters, channels, filters}, products + i * step);
