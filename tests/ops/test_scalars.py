@@ -1,6 +1,7 @@
 """Numbers as arguments: zero factors, overflow, and overloads that take the number first."""
 
 import math
+import operator
 
 import pytest
 import torch
@@ -39,6 +40,9 @@ WITH_A_NUMBER = {
     "elu": lambda x, n: F.elu(x, n),
     "addmm": lambda x, n: x.addmm(x, x, beta=n),
     "addmv": lambda x, n: x[0].addmv(x, x[0], alpha=n),
+    "logit": lambda x, n: x.logit(n),
+    "rrelu": lambda x, n: F.rrelu(-x, n, n),
+    "linspace": lambda x, n: torch.linspace(0, n, 3, dtype=x.dtype, device=x.device),
     "fill": lambda x, n: x.fill_(n),
     "fill_one": lambda x, n: x[0, 0].fill_(n),
     "where": lambda x, n: torch.where(x < 0, x, -n),
@@ -71,6 +75,22 @@ def test_only_a_single_factor_or_divisor_escapes_rounding_to_16_bits(op, dtype, 
         return [op(x, number), *(op(x, n) for n in others), *(op(n, x) for n in others)]
 
     assert_matches_cpu(apply, torch.tensor([0.5, -6000, 3, 1.5], dtype=dtype), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("op", [operator.mod, operator.pow])
+@pytest.mark.parametrize(("dtype", "number"), [(torch.half, 1e5), (torch.half, 2049), (torch.bfloat16, 257)])
+def test_a_number_that_comes_first_is_rounded_to_16_bits(op, dtype, number):
+    assert_matches_cpu(lambda x: op(number, x), torch.tensor([0.5, 3, 7], dtype=dtype), rtol=0, atol=0)
+
+
+def test_a_margin_that_overflows():
+    x, target = torch.ones(2, 2, device="ort"), torch.tensor([0, 1], device="ort")
+    with pytest.raises(RuntimeError, match="without overflow"):
+        F.multi_margin_loss(x, target, margin=1e39)
+
+
+def test_a_negative_end_of_unsigned_steps_wraps():
+    assert_matches_cpu(lambda x: torch.linspace(0, -1, 3, out=x), torch.zeros(3, dtype=torch.uint8))
 
 
 @pytest.mark.parametrize("number", [3, 3.0, 2.5, math.nan])

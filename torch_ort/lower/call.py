@@ -158,10 +158,10 @@ class Call:
             return dtype
         if lowering.parameters[position][0] == lowering.factor:
             is_unrounded = isinstance(operand, _Scalar) or operand.numel == 1
-        elif lowering.elementwise and isinstance(
-            lowering.op._schema.arguments[position].type, torch.TensorType
+        elif lowering.elementwise and (
+            position == 0 or isinstance(lowering.op._schema.arguments[position].type, torch.TensorType)
         ):
-            is_unrounded = False
+            is_unrounded = False  # `cpu` makes a tensor of a number that comes first.
         else:
             is_unrounded = isinstance(operand, _Scalar) or not operand.shape
         return torch.float32 if is_unrounded else dtype

@@ -133,6 +133,7 @@ def tanh_backward(g: Graph, grad: Value, y: Value) -> Value:
 @lowering(aten.logit, elementwise=True, promote="float")
 def logit(g: Graph, x: Value, eps: Number | None) -> Value:
     if eps is not None and eps >= 0:
+        require_fits(eps, g.dtype)
         low = g.scalar(eps, x.dtype)
         x = g.where(x < low, low, minimum(x, 1 - low))
     return (x / (1 - x)).log()

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..lower import Graph, Int, Number, Shape, Value, composite, lowering, require, same
 from ._nn import require_operands, require_same_dtype, type_name
-from ._operands import require_float
+from ._operands import require_fits, require_float
 from ._sums import total
 from .losses import MEAN, NONE, SUM, reduced
 
@@ -226,6 +226,7 @@ def _margins(
     rows, classes = x.reshape([samples, count]), target.reshape([samples])
     if rows.is_empty:
         return rows, rows.eq(0), g.scalar(1, x.dtype)
+    require_fits(margin, x.dtype)
     classes = g.checked_index(classes, count, "target out of range", RuntimeError)
     is_target = _one_hot(g, classes, count)
     excess = margin - _pick(g, rows, classes).unsqueeze(1) + rows

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..lower import Graph, Int, Number, Out, Value, broadcast, composite, lowering, require
+from ._operands import require_fits
 from ._random_bits import chance, random_bits, uniform
 
 aten = torch.ops.aten
@@ -189,6 +190,8 @@ def rrelu_with_noise(g: Graph, x: Value, noise: Value, lower: Number, upper: Num
         noise.shape == x.shape,
         f"noise tensor shape must match self tensor shape {x.shape}, got {noise.shape}",
     )
+    require_fits(lower, x.dtype)
+    require_fits(upper, x.dtype)
     if not training:
         return Out(g.where(x > 0, x, x * ((lower + upper) / 2)), order=g.order_of(x))
     slopes = g.where(x <= 0, uniform(g, x.shape, x.dtype) * (upper - lower) + lower, 1)

@@ -8,6 +8,7 @@ from torch._ops import OpOverload
 
 from ..lower import Graph, Int, Number, Out, Value, composite, hint, lowering, require, select, smax, smin
 from ._indices import first_true, unravel
+from ._operands import require_fits
 
 aten = torch.ops.aten
 
@@ -72,8 +73,12 @@ def _spaced(g: Graph, start: Number, end: Number, steps: Int) -> Value:
 @lowering(aten.linspace.default, meta=False)
 def linspace(g: Graph, start: Number, end: Number, steps: Int, dtype: torch.dtype | None) -> Out:
     dtype = dtype or g.dtype
+    require_fits(start, dtype, unless=steps == 0)
+    require_fits(end, dtype, unless=steps <= 1)
     if not dtype.is_floating_point:
         start, end = math.trunc(start), math.trunc(end)
+        if dtype == torch.uint8:
+            start, end = start % 256, end % 256
         if dtype == torch.int64 and steps == 1:  # float64 would round it.
             return Out(g.full([1], start, dtype))
     return Out(_spaced(g, start, end, steps), dtype)
