@@ -76,12 +76,11 @@ void Program::bind(size_t index, const Batch& batch, const std::shared_ptr<Provi
   const Formulas& registers = plan_.formulas;
   Binding& binding = bindings_[index];
   size_t itemsize = c10::elementSize(port.dtype);
-  bool changed = !binding.value;
   binding.shape.resize(port.shape.size());
   binding.nbytes = itemsize;
   for (size_t dim = 0; dim < port.shape.size(); ++dim) {
     int64_t size = registers[port.shape[dim]];
-    changed |= std::exchange(binding.shape[dim], size) != size;
+    if (std::exchange(binding.shape[dim], size) != size) binding.value = Ort::Value(nullptr);
     binding.nbytes *= size;
   }
 
@@ -116,7 +115,7 @@ void Program::bind(size_t index, const Batch& batch, const std::shared_ptr<Provi
   }
 
   char* data = block->data() + offset;
-  if (changed || data != binding.data || &block->memory() != binding.memory) {
+  if (!binding.value || data != binding.data || &block->memory() != binding.memory) {
     binding.value = Ort::Value(nullptr);
     binding.data = data;
     binding.memory = &block->memory();
