@@ -1,10 +1,12 @@
 """Faults at every point of a training step cost what they cost on cpu."""
 
+import contextlib
 import copy
 import functools
 import gc
 import io
 import itertools
+import sys
 
 import pytest
 import torch
@@ -262,3 +264,78 @@ def test_a_cap_on_tensors_stops_the_first_step_anywhere(optimizer):
             torch.ort.set_per_process_memory_fraction(1.0)
         assert_goes_on_as_on_cpu(run, optimizer)
     assert spare > 400
+
+
+@pytest.mark.parametrize("how", ["alone", "fused"])
+def test_a_size_that_was_refused_works_at_the_next_try(how, device):
+    def run(rows):
+        return (torch.ones(rows, 8).to(device) @ weight).neg().cpu()
+
+    weight = torch.ones(8, 8).to(device)
+    for n in itertools.count():
+        with stage(how):
+            run(3)
+            with contextlib.suppress(torch.OutOfMemoryError), refuse_allocations(n) as refusals:
+                run(4)
+            assert run(4).equal(torch.full((4, 8), -8.0))
+        if not refusals.happened:
+            break
+    assert n > 1
+
+
+@pytest.mark.parametrize("change", [torch.float64, torch.channels_last])
+def test_the_nth_allocation_fails_while_a_model_is_converted(change, device):
+    twin = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Conv2d(4, 4, 3))
+    for n in itertools.count():
+        model = copy.deepcopy(twin).to(device)
+        with contextlib.suppress(torch.OutOfMemoryError), refuse_allocations(n) as refusals:
+            model.to(**{"dtype" if change == torch.float64 else "memory_format": change})
+            torch.ort.synchronize(device)
+        torch.testing.assert_close(
+            model.state_dict(), twin.state_dict(), check_device=False, check_dtype=False
+        )
+        if not refusals.happened:
+            break
+    assert n > 1
+
+
+REPLACEMENTS = {
+    "data": lambda norm, x: setattr(norm.weight, "data", norm.weight.data + x),
+    "parameter": lambda norm, x: setattr(norm, "weight", nn.Parameter(norm.weight.data + x)),
+    "buffer": lambda norm, x: setattr(norm, "running_mean", norm.running_mean + x),
+}
+
+
+@pytest.mark.parametrize("name", REPLACEMENTS)
+def test_state_is_not_replaced_by_a_result_with_no_value(name, device):
+    def train(device):
+        norm, table = nn.BatchNorm1d(2).to(device), torch.arange(4.0).to(device)
+        steps = [
+            lambda i=i: REPLACEMENTS[name](norm, table[torch.tensor([1, i]).to(device)])
+            for i in (0, 1, 2, 9, 3)
+        ]
+        return errors_of(steps), {key: value.cpu().tolist() for key, value in norm.state_dict().items()}
+
+    assert train(device) == train("cpu")
+
+
+def test_a_module_replaces_its_cache_without_a_flush():
+    module = nn.Module()
+    module.register_buffer("cache", torch.ones(2).to("ort"), persistent=False)
+    with torch_ort.capture() as graphs:
+        module.cache = module.cache + 1
+        assert not graphs
+    assert module.cache.tolist() == [2, 2]
+
+
+def test_gradients_are_reset_at_the_next_step_if_that_ran_out_of_memory(monkeypatch):
+    def refuse():
+        raise MemoryError
+
+    run = Run("ort", "momentum")
+    with monkeypatch.context() as patch, pytest.raises(IndexError):
+        patch.setattr(gc, "get_objects", refuse)
+        patch.setattr(sys, "unraisablehook", lambda _: None)
+        run.backward(0, "label").item()
+    run.optimizer.step()
+    assert all(p.grad is None for p in run.model.parameters())

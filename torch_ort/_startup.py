@@ -48,5 +48,5 @@ def register_device() -> None:
     torch.utils.rename_privateuse1_backend("ort")
     torch._register_device_module("ort", device_module)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
-    recovery.watch_optimizers()
+    recovery.install_hooks()
     atexit.register(_C.wait_for_autograd)

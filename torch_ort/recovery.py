@@ -9,6 +9,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.modules.module import (
+    register_module_buffer_registration_hook,
+    register_module_parameter_registration_hook,
+)
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
@@ -24,20 +28,25 @@ class _Step(NamedTuple):
 
 
 _this_thread = threading.local()
+_gradients_are_lost = threading.Event()
 
 
-def watch_optimizers() -> None:
+def install_hooks() -> None:
+    register_module_buffer_registration_hook(_before_replacing)
+    register_module_parameter_registration_hook(_before_replacing)
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_after_step)
 
 
 def forget_lost_gradients() -> None:
     """On cpu the backward pass would not have run. No list of its leaves is kept for so rare a need."""
+    _gradients_are_lost.set()  # Even this may run out of memory. The next step then does it.
     for leaf in gc.get_objects():
         if issubclass(type(leaf), torch.Tensor):
             with torch._C.DisableTorchFunction():
                 if leaf.is_leaf and _is_lost(leaf.grad):
                     leaf.grad = None
+    _gradients_are_lost.clear()
 
 
 def abandon_step() -> None:
@@ -57,8 +66,17 @@ def _is_lost(value: object) -> bool:
 
 
 def _is_idle() -> bool:
-    # Under torch.compile the step is only being traced.
+    # Under torch.compile the code is only being traced.
     return torch.compiler.is_compiling() or _C.is_bad_fork()
+
+
+def _before_replacing(module: torch.nn.Module, name: str, new: torch.Tensor | None) -> None:
+    """What a module has learned gives way only to a tensor with a value. A cache is not worth that flush."""
+    if _is_idle() or not isinstance(new, torch.Tensor) or new.device.type != "ort" or not module.training:
+        return
+    old = module._parameters.get(name, module._buffers.get(name))
+    if old is not None and name not in module._non_persistent_buffers_set:
+        _C.require_value(new)
 
 
 def _raise_what_is_waiting() -> None:
@@ -82,6 +100,8 @@ def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, 
         return None
     _this_thread.step = None
     _raise_what_is_waiting()
+    if _gradients_are_lost.is_set():
+        forget_lost_gradients()
     _this_thread.step = _Step(weakref.ref(optimizer), id(optimizer.state), len(optimizer.state))
     closure = args[1] if len(args) > 1 else kwargs.get("closure")
     parameters = (p for group in optimizer.param_groups for p in group["params"])

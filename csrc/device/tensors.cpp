@@ -17,6 +17,7 @@
 #include <torch/library.h>
 
 #include "device/buffer.h"
+#include "runtime/lock.h"
 
 namespace torch_ort {
 namespace {
@@ -81,7 +82,28 @@ at::Tensor& set_empty(at::Tensor& self) {
   return set_view(self, make_storage(self.get_device(), 0), 0, {0}, {1});
 }
 
+bool is_plain(const at::Tensor& tensor) {
+  return (tensor.is_cpu() || tensor.is_privateuseone()) && tensor.layout() == c10::kStrided &&
+         !tensor.is_nested() && !tensor.is_quantized() && !tensor.unsafeGetTensorImpl()->is_python_dispatch();
+}
+
+// `old.data = replacement` asks this first. Without our answer, `Module.to` makes new parameters, and so
+// unties shared ones.
+bool can_take_data(const at::Tensor& old, const at::Tensor& replacement) {
+  require_value(replacement);
+  return old.key_set() == replacement.key_set() || (is_plain(old) && is_plain(replacement));
+}
+
 }  // namespace
+
+void require_value(const at::Tensor& tensor) {
+  if (!tensor.is_privateuseone() || !is_plain(tensor) || !tensor.has_storage()) return;
+  Lock lock;
+  Buffer& buffer = buffer_of(tensor.storage());
+  if (!buffer.has_value && buffer.queued_as != c10::ScalarType::Undefined)
+    flush(buffer.device, "a tensor takes another's place");
+  buffer.check_readable();
+}
 
 at::Tensor make_tensor(c10::DeviceIndex device, at::IntArrayRef sizes, at::IntArrayRef strides,
                        c10::ScalarType dtype) {
@@ -112,17 +134,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("view_as_real", at::native::view_as_real);
   m.impl("view_as_complex", at::native::view_as_complex);
   m.impl("record_stream", [](at::Tensor&, c10::Stream) {});
-}
-
-// Without this, `Module.to` makes new parameters, and so unties shared ones.
-TORCH_LIBRARY_IMPL(aten, PrivateUse1, shallow_copies) {
-  shallow_copies.impl("_has_compatible_shallow_copy_type", [](const at::Tensor& a, const at::Tensor& b) {
-    auto is_plain = [](const at::Tensor& t) {
-      return (t.is_cpu() || t.is_privateuseone()) && t.layout() == c10::kStrided && !t.is_nested() &&
-             !t.is_quantized() && !t.unsafeGetTensorImpl()->is_python_dispatch();
-    };
-    return a.key_set() == b.key_set() || (is_plain(a) && is_plain(b));
-  });
+  m.impl("_has_compatible_shallow_copy_type", can_take_data);
 }
 
 }  // namespace torch_ort

@@ -12,4 +12,8 @@ at::Tensor make_tensor(c10::DeviceIndex device, at::IntArrayRef sizes, at::IntAr
 // A CPU tensor over host memory that it does not own.
 at::Tensor host_view(char* data, at::IntArrayRef sizes, at::IntArrayRef strides, c10::ScalarType dtype);
 
+// Call it before `tensor` takes the place of another, which would be lost if it turned out to have no value.
+// Runs the ops that it waits for, and throws their error.
+void require_value(const at::Tensor& tensor);
+
 }  // namespace torch_ort

@@ -104,6 +104,7 @@ void bind_devices(py::module_& m) {
       [](int64_t device, const std::string& reason) { flush_as_one_call(checked(device), reason.c_str()); },
       WithoutGil());
   m.def("is_lost", is_lost, Locked());
+  m.def("require_value", require_value, WithoutGil());
   m.def("refuse_allocations", refuse_allocations);
   m.def("drop_stale_constants", drop_stale_constants, Locked());
   m.def("set_memory_fraction",
