@@ -6,6 +6,8 @@ import pytest
 import torch
 from helpers import assert_matches_cpu
 
+import torch_ort
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 WRITES = {
@@ -109,3 +111,29 @@ FACTORIES = {
 @pytest.mark.parametrize("view", [lambda x: x[:2, 1:], lambda x: x.t()[::2, :2]])
 def test_a_factory_writes_only_its_view(name, view, device):
     assert_matches_cpu(lambda x: FACTORIES[name](view(x)), torch.randn(3, 3), device=device)
+
+
+WINDOW_WRITES = {
+    "masked_fill_": lambda windows, mask, row: windows.masked_fill_(mask, 0.0),
+    "index_fill_": lambda windows, mask, row: windows.index_fill_(0, row, 7),
+    "index_put_": lambda windows, mask, row: windows.__setitem__(row, 7),
+    "fill_": lambda windows, mask, row: windows.fill_(0),
+    "tril_": lambda windows, mask, row: windows.tril_(),
+}
+
+
+@pytest.mark.parametrize("name", WINDOW_WRITES)
+@pytest.mark.parametrize("step", [1, 2, 4], ids=["overlapping", "touching", "apart"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, torch.bool])
+@pytest.mark.parametrize("stage", torch_ort.testing.STAGES)
+def test_a_fill_of_windows_reaches_each_window_that_shares_it(name, step, dtype, stage, device):
+    def write(memory, mask, row):
+        windows = memory.unfold(0, 3, step)[:3]
+        WINDOW_WRITES[name](windows, mask, row)
+        return windows.clone(), 1 / memory
+
+    memory = torch.tensor([-0.0, 2, 3, math.nan if dtype.is_floating_point else 4, 5, 6, 1, 2, 3, 4, 5, 6])
+    with torch_ort.testing.stage(stage):
+        assert_matches_cpu(
+            write, memory.to(dtype), torch.eye(3, dtype=torch.bool), torch.tensor([1]), device=device
+        )

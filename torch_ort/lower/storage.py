@@ -6,6 +6,8 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
+import torch
+
 from ..graph import Builder, Int, Value, hint, holds, select
 from ..graph.shapes import Shape, same
 from . import views
@@ -25,6 +27,14 @@ class Input(NamedTuple):
 class Patch(NamedTuple):
     view: View
     value: Value
+
+
+def _differs(a: Value, b: Value) -> Value:
+    """NaN equals NaN here, and -0 is not 0."""
+    if not a.is_float:
+        return a.ne(b)
+    a, b = a.cast(torch.float64), b.cast(torch.float64)
+    return (a.ne(b) | (1 / a).ne(1 / b)) & ~(a.isnan() & b.isnan())
 
 
 class Storage:
@@ -55,9 +65,22 @@ class Storage:
             # An expanded tensor may be filled, and each element of its memory is then written once.
             shape = tuple(select(s == 0, 1, n) for n, s in zip(view.shape, view.strides, strict=True))
             view, value = replace(view, shape=shape), number.expand(shape)
+        if view.dense_order is None and view.may_overlap_itself():
+            self._write_changes(view, value)
+            return
         if self.patches and view.same_as(self.patches[-1].view):
             self.patches.pop()
         self.patches.append(Patch(view, value))
+
+    def _write_changes(self, view: View, value: Value) -> None:
+        """Elements that an op left alone must not undo what it wrote to others in the same memory."""
+        g = self.g
+        self.fold()
+        # What is unchanged goes to a spare element at the end.
+        places = g.where(_differs(value, self.read(view)), view.positions(g), view.capacity)
+        flat = g.concat([self._span(view, 0, (view.capacity,)), g.full([1], 0, view.dtype)], 0)
+        flat = g.op("ScatterElements", flat, places.flatten(), value.flatten())
+        self.whole = flat.narrow(0, 0, view.capacity)
 
     def fold(self) -> None:
         """Makes the patches part of the whole value."""

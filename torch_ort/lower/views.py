@@ -67,6 +67,15 @@ class View:
         bool(self._is_dense_in(order))  # The slower graph for gaps should not be reused where there are none.
         return None
 
+    def may_overlap_itself(self) -> bool:
+        """Whether some dim's stride is too short to clear the dims within it, as after `unfold`."""
+        clears: Number = True
+        reach: Int = 0
+        for dim in reversed(self._by_stride()):
+            clears = clears & ((self.strides[dim] > reach) | (self.shape[dim] == 1))  # type: ignore[operator]
+            reach = reach + (self.shape[dim] - 1) * self.strides[dim]
+        return not clears
+
     def preserved_order(self) -> list[int]:
         """The order of dims that `torch.preserve_format` gives."""
         natural = list(range(len(self.shape)))
