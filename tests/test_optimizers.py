@@ -225,6 +225,18 @@ def test_a_batch_norm_joins_a_convolution(vector, value, is_folded, special, dev
     assert bool(nodes["BatchNormalization"]) != is_folded
 
 
+@pytest.mark.parametrize(("nudge", "is_folded"), [(0, False), (1e-3, True)])
+def test_a_filter_of_simple_numbers_still_cancels_exactly_before_a_norm(nudge, is_folded):
+    def edges(x, weight, mean, variance):
+        return F.batch_norm(F.conv2d(x, weight), mean, variance)
+
+    weight = filters(16, 16, 3, 3)
+    weight[5], weight[5, 0] = 0, torch.tensor([[-1.0, 0, 1], [-2, 0, 2], [-1, nudge, 1]])
+    x, norm = torch.full((1, 16, 8, 8), 3.0), (torch.zeros(16), torch.rand(16) + 0.5)
+    _, nodes = frozen(edges, x, weight, *norm)
+    assert (nodes["Conv"] + nodes["BatchNormalization"] == 1) == is_folded
+
+
 def test_a_convolution_with_two_readers_keeps_its_norm():
     def network(x, weight, *norm):
         y = F.conv2d(x, weight)

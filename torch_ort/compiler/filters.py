@@ -16,6 +16,9 @@ from ..lower import Graph
 if TYPE_CHECKING:
     from .constants import Constants
 
+# The bits of a float32 that are zero if it has at most four significant binary digits.
+_ALL_BUT_FOUR_DIGITS = np.uint32(2**20 - 1)
+
 
 def are_finite(nodes: Sequence[Node], constants: Constants) -> bool:
     """Whether all constant filters and scales are. If not, a runtime that knows them gives other results.
@@ -79,9 +82,16 @@ def _scale(norm: Node, constants: Constants) -> np.ndarray:
     return constants[gain] / np.sqrt(constants[variance] + np.float32(norm.attrs["epsilon"]))
 
 
+def _is_exact(taps: np.ndarray) -> bool:
+    """Whether a filter is of simple numbers, as Sobel's is, whose products cancel to exactly zero."""
+    rows = taps.reshape(len(taps), -1)
+    is_simple = ~(rows.view(np.uint32) & _ALL_BUT_FOUR_DIGITS).any(axis=1)
+    return bool((np.count_nonzero(rows[is_simple], axis=1) > 1).any())
+
+
 @np.errstate(all="ignore")
 def _folded(g: Graph, conv: Node, norm: Node, constants: Constants) -> list[Node] | None:
-    """None if a number would overflow, or a tap vanish: it would then turn an infinity into NaN."""
+    """None if a number would overflow, a sum stop being exact, or a tap vanish and make NaN of infinity."""
     x, weight, *bias = conv.operands
     offset, mean = (constants[v] for v in norm.operands[2:4])
     scale = _scale(norm, constants)
@@ -89,7 +99,7 @@ def _folded(g: Graph, conv: Node, norm: Node, constants: Constants) -> list[Node
     taps, factors = constants[weight], scale.reshape([-1] + [1] * (weight.rank - 1))
     scaled = taps * factors
     vanished = (scaled == 0) & (taps != 0) & (factors != 0)
-    if vanished.any() or not (np.isfinite(scaled).all() and np.isfinite(shift).all()):
+    if vanished.any() or _is_exact(taps) or not (np.isfinite(scaled).all() and np.isfinite(shift).all()):
         return None
     filters = g.value(weight.dtype, weight.shape)
     scale_value, shift_value = (g.numbers(a.ravel().tolist(), x.dtype, a.shape) for a in (factors, shift))
