@@ -4,6 +4,8 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/TracerMode.h>
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/core/AutogradState.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include "device/generator.h"
 #include "device/tensors.h"
@@ -27,6 +29,16 @@ constexpr auto kDecomposition = c10::DispatchKey::CompositeExplicitAutograd;
 // what they call.
 bool is_traced_by_its_parts(const c10::OperatorHandle& op) {
   return at::tracer::impl::is_dispatch_enabled() && op.hasKernelForDispatchKey(kDecomposition);
+}
+
+// Autograd's threads inherit the tracer's dispatch key, but not the trace.
+void warn_if_untraced() {
+  if (at::tracer::impl::is_dispatch_enabled() && torch::autograd::get_current_graph_task_id() >= 0 &&
+      c10::AutogradState::get_tls_state().get_multithreading_enabled()) {
+    TORCH_WARN_ONCE(
+        "torch.jit.trace does not see a backward pass on ort, and records its gradients as constants. Trace "
+        "under torch.autograd.set_multithreading_enabled(False).");
+  }
 }
 
 void check_scalars_fit(const Definition& definition, const Stack& stack, c10::ScalarType dtype) {
@@ -179,6 +191,7 @@ bool run_composite(const Overload& overload, const Stack& given, Stack& stack, R
 void call(const Overload& overload, const c10::OperatorHandle& op, Stack& stack) {
   const c10::FunctionSchema& schema = op.schema();
   if (DryRun::active() && schema.is_mutable()) return finish(schema, stack, {});
+  warn_if_untraced();
   if (is_traced_by_its_parts(op)) return op.callBoxedForDispatchKey(kDecomposition, stack);
   if (overload.form != Form::InPlace) overload.overlap.check(stack);  // A wrong shape is told of first.
   if (overload.overlap.write_expanded(op, stack)) return;

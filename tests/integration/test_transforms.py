@@ -6,6 +6,7 @@ import io
 import onnxruntime
 import pytest
 import torch
+from helpers import run_python
 from torch import nn
 from torch.func import functional_call, functionalize, grad, hessian, jvp, vmap
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -105,3 +106,20 @@ def test_a_cell_goes_to_onnx_through_export(name):
         return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x.cpu().numpy()})
 
     assert_transform_matches(through_export, *MODULES[name]())
+
+
+def test_a_trace_of_a_backward_pass_warns_and_says_what_works():
+    run_python("""
+        import pytest, torch, torch_ort, warnings
+
+        def step(x):
+            return x + torch.autograd.grad(x.sin().sum(), x)[0]
+
+        example, x = (torch.full((2,), n, device="ort", requires_grad=True) for n in (0.0, 3.0))
+        with warnings.catch_warnings(record=True) as caught, torch.autograd.set_multithreading_enabled(False):
+            traced = torch.jit.trace(step, example, check_trace=False)
+        assert not any("backward pass" in str(warning.message) for warning in caught)
+        torch.testing.assert_close(traced(x).cpu(), step(x).cpu())
+        with pytest.warns(UserWarning, match="set_multithreading_enabled"):
+            torch.jit.trace(step, example, check_trace=False)
+    """)

@@ -95,8 +95,9 @@ def test_a_negative_end_of_unsigned_steps_wraps():
 
 @pytest.mark.parametrize("number", [3, 3.0, 2.5, math.nan])
 @pytest.mark.parametrize("size", [0, 5, 100])
-def test_whether_a_number_is_in_a_tensor(number, size):
+@pytest.mark.parametrize("dtype", [torch.int64, torch.half, torch.bfloat16])
+def test_whether_a_number_is_in_a_tensor(number, size, dtype):
     def find(x):
         return torch.isin(number, x), torch.isin(number, x, invert=True, out=x.new_empty(0, dtype=torch.bool))
 
-    assert_matches_cpu(find, torch.arange(size))
+    assert_matches_cpu(find, torch.arange(size).to(dtype))

@@ -21,8 +21,9 @@ def require_not_bool(g: Graph) -> None:
 
 def number_of(scalar: Value) -> Number:
     """The number that a `Scalar` argument was given as, before it took the promoted dtype."""
-    assert scalar.numbers is not None
-    return scalar.numbers[0]
+    numbers = scalar.source("Cast").numbers  # A 16-bit one may have been widened.
+    assert numbers is not None
+    return numbers[0]
 
 
 def require_fits(number: Number, dtype: torch.dtype, unless: Number = False) -> None:

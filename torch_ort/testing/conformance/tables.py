@@ -76,6 +76,14 @@ KNOWN_EXCEPTIONS: list[KnownException] = [
     KnownException(
         _CHUNKED, Status.WRONG, _NO_WIDE_SUMS, "special", "float16", case="*, extremes", elements=64
     ),
+    KnownException(
+        "nn.functional.linear_cross_entropy",
+        Status.WRONG,
+        "The gradient magnifies the rounding of a log-probability to 16 bits",
+        "gradient",
+        "float16",
+        bound=5e-5,
+    ),
     *(
         KnownException(
             entry, Status.WRONG, "Terms cancel and leave their rounding", suite, "float32", bound=bound
