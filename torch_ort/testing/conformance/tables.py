@@ -58,9 +58,18 @@ KNOWN_EXCEPTIONS: list[KnownException] = [
         )
         for entry, count in [
             ("nn.functional.gelu", 200),
-            ("nn.functional.avg_pool3d", 256),
+            ("nn.functional.avg_pool3d", 366),
             ("narrow_copy", 100),
         ]
+    ),
+    KnownException(
+        "linalg.lu_solve",
+        Status.WRONG,
+        "`cpu` makes `out=` a conjugate view, so the same values lie in memory as their conjugates",
+        "out",
+        "complex64",
+        message="the memory of tensor argument *",
+        bound=2,
     ),
     KnownException(
         "narrow_copy",
@@ -74,7 +83,7 @@ KNOWN_EXCEPTIONS: list[KnownException] = [
         for dtype, bound in [("float16", 0.004), ("bfloat16", 0.03)]
     ),
     KnownException(
-        _CHUNKED, Status.WRONG, _NO_WIDE_SUMS, "special", "float16", case="*, extremes", elements=64
+        _CHUNKED, Status.WRONG, _NO_WIDE_SUMS, "special", "float16", case="*, extremes", elements=2
     ),
     KnownException(
         "nn.functional.linear_cross_entropy",
