@@ -24,7 +24,7 @@ export OPENVINO_RUNTIME := $(CURDIR)/$(OPENVINO_BUILD)/onnxruntime/capi/libonnxr
 OPENVINO_SETTING := $(if $(shell grep -m1 GenuineIntel /proc/cpuinfo),,TORCH_ORT_LIBRARY=$(OPENVINO_RUNTIME))
 
 test: $(VENV)/.dev $(VENV)/.built $(OPENVINO_BUILD)
-	$(PY) -m pytest $(if $(ARGS),,--numprocesses 2 --dist loadfile) -m 'not openvino and not webgpu and not packaging' $(ARGS)
+	$(PY) -m pytest $(if $(ARGS),,--numprocesses 2 --dist loadfile --no-loadscope-reorder) -m 'not openvino and not webgpu and not packaging' $(ARGS)
 	$(if $(ARGS),,$(OPENVINO_SETTING) $(PY) -m pytest -m openvino)
 
 # Needs micromamba, and the Vulkan loader (Debian's libvulkan1).

@@ -8,6 +8,7 @@ import transformers
 from accelerate.state import AcceleratorState
 from helpers import ROOT
 
+import torch_ort
 from torch_ort.integrations.transformers import Trainer, TrainingArguments
 
 pytestmark = pytest.mark.filterwarnings("ignore:::peft")
@@ -103,6 +104,7 @@ def test_lora_example(tmp_path, monkeypatch, capsys):
     (tmp_path / "text").write_text("a b c d e f g\nb c d\n")
     options = [f"--model={tmp_path}", f"--text={tmp_path}/text", f"--output={tmp_path}/adapter"]
     monkeypatch.setattr("sys.argv", ["lora.py", *options, "--prompt=a b", "--steps=3"])
+    torch_ort.reset_stats()
     runpy.run_path(str(ROOT / "examples" / "lora.py"))["main"]()
     assert "Fallbacks: none" in capsys.readouterr().out
     adapter = peft.load_peft_weights(str(tmp_path / "adapter"), device="cpu")
