@@ -1,5 +1,6 @@
 """Builds the extension and the test provider. The package's metadata is in pyproject.toml."""
 
+import copy
 import os
 import runpy
 from pathlib import Path
@@ -13,6 +14,9 @@ TORCH_MINOR = ".".join(torch.__version__.split(".")[:2])
 PROVIDER = "torch_ort.testing.libtest_execution_provider"
 FLAGS = ["-std=c++20", "-O3", "-g0", "-fvisibility=hidden", "-fno-math-errno", "-Wall", "-Wno-psabi"]
 LINK_FLAGS = []
+# Most of the time that these folders' files take to compile goes to reading PyTorch's headers, so each
+# folder compiles as one unit. Names in anonymous namespaces must thus differ within a folder.
+JOINED = ["csrc/device", "csrc/dispatch", "csrc/python", "csrc/runtime"]
 if os.environ.get("TORCH_ORT_SANITIZE") == "1":
     LINK_FLAGS = ["-fsanitize=address,undefined"]
     FLAGS += [*LINK_FLAGS, "-O1", "-g1", "-fno-omit-frame-pointer", "-fno-sanitize=vptr"]
@@ -20,6 +24,23 @@ if os.environ.get("TORCH_ORT_SANITIZE") == "1":
 
 def files(folder: str, *patterns: str) -> list[str]:
     return sorted(str(path.relative_to(ROOT)) for p in patterns for path in (ROOT / folder).rglob(p))
+
+
+def joined(folder: str) -> str:
+    """Writes a source that includes all of the folder's, and returns its path."""
+    path = ROOT / "build" / "joined" / f"{Path(folder).name}.cpp"
+    text = "".join(f'#include "../../{source}"\n' for source in files(folder, "*.cpp"))
+    if not path.exists() or path.read_text() != text:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return str(path.relative_to(ROOT))
+
+
+def units(sources: list[str]) -> list[str]:
+    """What the compiler is given in place of these sources."""
+    folders = {source: str(Path(source).parent) for source in sources}
+    together = [joined(folder) for folder in JOINED if folder in folders.values()]
+    return together + [source for source, folder in folders.items() if folder not in JOINED]
 
 
 class Build(BuildExtension):
@@ -30,6 +51,12 @@ class Build(BuildExtension):
         package = ROOT / "torch_ort" if self.inplace else Path(self.build_lib, "torch_ort")
         super().run()
         (package / "_built_with.py").write_text(f'TORCH = "{TORCH_MINOR}"\n')
+
+    def build_extension(self, extension: Extension) -> None:
+        compiled = copy.copy(extension)
+        compiled.sources = units(extension.sources)
+        compiled.depends = extension.depends + extension.sources
+        super().build_extension(compiled)
 
     def get_ext_filename(self, name: str) -> str:
         # The provider is a plain shared library, not a Python module.

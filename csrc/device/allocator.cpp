@@ -120,7 +120,7 @@ class PinnedAllocator final : public at::HostAllocator {
   }
 };
 
-const bool registered = [] {
+const bool allocators_registered = [] {
   c10::SetAllocator(kOrt, &device_allocator());
   at::setHostAllocator(kOrt, new PinnedAllocator);
   return true;

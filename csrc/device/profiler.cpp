@@ -27,7 +27,7 @@ struct Stubs final : torch::profiler::impl::ProfilerStubs {
   void rangePop() const override {}
 };
 
-const bool registered = (torch::profiler::impl::registerPrivateUse1Methods(new Stubs), true);
+const bool stubs_registered = (torch::profiler::impl::registerPrivateUse1Methods(new Stubs), true);
 
 }  // namespace
 }  // namespace torch_ort

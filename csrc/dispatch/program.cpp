@@ -13,8 +13,6 @@
 namespace torch_ort {
 namespace {
 
-using enum Port::Kind;
-
 Ort::Value tensor_at(const Memory& memory, char* data, size_t nbytes, at::IntArrayRef shape,
                      c10::ScalarType dtype) {
   return Ort::Value::CreateTensor(memory.info(), data, nbytes, shape.data(), shape.size(),
@@ -87,13 +85,13 @@ void Program::bind(size_t index, const Batch& batch, const std::shared_ptr<Provi
   Memory& memory = port.on_host ? Memory::host() : provider->memory();
   const Block* block = &binding.block;
   size_t offset = 0;
-  if (port.kind == Read) {
+  if (port.kind == Port::Kind::Read) {
     Buffer& buffer = *batch.slots[port.slot];
     offset = registers[port.offset] * itemsize;
     TORCH_INTERNAL_ASSERT(offset + binding.nbytes <= buffer.nbytes);
     block =
         &readable(buffer, memory, binding.is_constant ? provider_of(buffer.device) : provider, binding.block);
-  } else if (port.kind == Update && !batch.slots[port.slot]->shared) {
+  } else if (port.kind == Port::Kind::Update && !batch.slots[port.slot]->shared) {
     block = &readable(*batch.slots[port.slot], memory, provider, binding.block);
   } else if (!binding.block) {
     binding.block = memory.allocate(binding.nbytes);
@@ -104,9 +102,9 @@ void Program::bind(size_t index, const Batch& batch, const std::shared_ptr<Provi
     }
   }
   // Whatever the commit needs is allocated now, as it must not fail.
-  if (port.kind == Whole && binding.nbytes < batch.slots[port.slot]->nbytes)
+  if (port.kind == Port::Kind::Whole && binding.nbytes < batch.slots[port.slot]->nbytes)
     batch.slots[port.slot]->contents();
-  if (port.kind == Patch) {
+  if (port.kind == Port::Kind::Patch) {
     Buffer& buffer = *batch.slots[port.slot];
     TORCH_CHECK(!buffer.shared || buffer.block.memory().is_host(),
                 "A tensor that was shared through DLPack in a ",
@@ -136,14 +134,14 @@ void Program::run_stage(Stage& stage, const Batch& batch) {
     stage.session.run(stage.input_names, values_.data(), stage.output_names,
                       values_.data() + stage.inputs.size(), nbytes);
   } catch (const std::exception&) {
-    auto is_update = [&](int index) { return plan_.ports[index].kind == Update; };
+    auto is_update = [&](int index) { return plan_.ports[index].kind == Port::Kind::Update; };
     if (std::ranges::none_of(stage.outputs, is_update)) throw;
     for (int index : stage.outputs | std::views::filter(is_update))
       batch.slots[plan_.ports[index].slot]->version = next_version();
     throw PartlyUpdated{std::current_exception()};
   }
   for (int index : stage.outputs) {
-    if (plan_.ports[index].kind != Checks) continue;
+    if (plan_.ports[index].kind != Port::Kind::Checks) continue;
     auto* failed = reinterpret_cast<const int32_t*>(bindings_[index].data);
     for (int check = 0; check < bindings_[index].shape[0]; ++check) {
       if (failed[check] > 0) throw FailedCheck(check);
@@ -155,8 +153,8 @@ void Program::commit(size_t index, const Batch& batch, const std::shared_ptr<Pro
   const Port& port = plan_.ports[index];
   Binding& binding = bindings_[index];
   Buffer& buffer = *batch.slots[port.slot];
-  buffer.mark_written(/*is_whole=*/port.kind != Patch);
-  if (port.kind == Patch) {
+  buffer.mark_written(/*is_whole=*/port.kind != Port::Kind::Patch);
+  if (port.kind == Port::Kind::Patch) {
     at::DimVector strides;
     for (int stride : port.numbers) strides.push_back(plan_.formulas[stride]);
     char* first = buffer.block.data() + plan_.formulas[port.offset] * c10::elementSize(port.dtype);
@@ -197,14 +195,15 @@ void Program::run(const Batch& batch, const std::shared_ptr<Provider>& provider)
   for (Stage& stage : stages_) run_stage(stage, batch);
   pool.reset();
   for (size_t i = 0; i < ports.size(); ++i) {
-    if (ports[i].kind == Whole || ports[i].kind == Update || ports[i].kind == Patch)
+    if (ports[i].kind == Port::Kind::Whole || ports[i].kind == Port::Kind::Update ||
+        ports[i].kind == Port::Kind::Patch)
       commit(i, batch, provider);
   }
 }
 
 Buffer* Program::failed_input(const Batch& batch) const {
   for (const Port& port : plan_.ports) {
-    if (port.kind == Read && batch.slots[port.slot]->failure) return batch.slots[port.slot];
+    if (port.kind == Port::Kind::Read && batch.slots[port.slot]->failure) return batch.slots[port.slot];
   }
   return nullptr;
 }

@@ -9,7 +9,7 @@ namespace torch_ort {
 namespace {
 
 // A session costs about as much memory as eight of its ops do.
-constexpr size_t kCostOfSession = 8, kMostOps = 48 * 1024, kBytesPerOp = 32 << 10;
+constexpr size_t kCostOfSession = 8, kMostCachedOps = 48 * 1024, kBytesPerOp = 32 << 10;
 constexpr size_t kMostVariantsOfOp = 64, kMostVariantsOfSequence = 12;
 // Below this size, packing the weights saves less than a second session costs.
 constexpr size_t kLeastFrozenBytes = 16 << 10;
@@ -70,7 +70,7 @@ auto& all_frozen = *new std::vector<std::weak_ptr<Frozen>>;
 std::shared_ptr<Variants> variants_of(const Batch& batch, Provider& provider) {
   if (!provider.programs)
     provider.programs =
-        std::make_shared<Cache<Variants>>(std::min(kMostOps, host_capacity() / 4 / kBytesPerOp));
+        std::make_shared<Cache<Variants>>(std::min(kMostCachedOps, host_capacity() / 4 / kBytesPerOp));
   auto& cache = *static_cast<Cache<Variants>*>(provider.programs.get());
   if (auto found = cache.find(batch.key)) return found;
   return cache.insert(batch.key, {}, kCostOfSession + batch.records.size());
