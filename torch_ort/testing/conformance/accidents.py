@@ -84,6 +84,13 @@ ACCIDENTS = [
         for entry in ("log1p", "special.xlog1py")
     ),
     _accident(
+        "linalg.pinv.singular",
+        reason="Two products cancel, and whether their rounding errors do depends on the processor",
+        dtype="float32",
+        message=_ONLY_ZEROS,
+        bound=1e-7,
+    ),
+    _accident(
         "special.zeta",
         reason="`cpu`'s terms underflow where their sum does not",
         dtype="float64",
