@@ -43,6 +43,8 @@ WITH_A_NUMBER = {
     "logit": lambda x, n: x.logit(n),
     "rrelu": lambda x, n: F.rrelu(-x, n, n),
     "linspace": lambda x, n: torch.linspace(0, n, 3, dtype=x.dtype, device=x.device),
+    "linspace_start": lambda x, n: torch.linspace(n, 0, 3, dtype=x.dtype, device=x.device),
+    "linspace_one": lambda x, n: torch.linspace(n, 0, 1, dtype=x.dtype, device=x.device),
     "fill": lambda x, n: x.fill_(n),
     "fill_one": lambda x, n: x[0, 0].fill_(n),
     "where": lambda x, n: torch.where(x < 0, x, -n),

@@ -7,6 +7,7 @@ import torch
 from torch._ops import OpOverload
 
 from ..lower import Graph, Int, Number, Out, Value, composite, hint, lowering, require, select, smax, smin
+from ..lower.call import HALVES
 from ._indices import first_true, unravel
 from ._operands import require_fits
 
@@ -73,7 +74,8 @@ def _spaced(g: Graph, start: Number, end: Number, steps: Int) -> Value:
 @lowering(aten.linspace.default, meta=False)
 def linspace(g: Graph, start: Number, end: Number, steps: Int, dtype: torch.dtype | None) -> Out:
     dtype = dtype or g.dtype
-    require_fits(start, dtype, unless=steps == 0)
+    # A single step is a fill of one element, which `cpu` does not check in 16-bit floats.
+    require_fits(start, dtype, unless=steps <= (1 if dtype in HALVES else 0))
     require_fits(end, dtype, unless=steps <= 1)
     if not dtype.is_floating_point:
         start, end = math.trunc(start), math.trunc(end)
