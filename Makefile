@@ -39,9 +39,11 @@ packaging: $(VENV)/.dev $(VENV)/.built
 # Builds a copy of the sources with AddressSanitizer and UBSan. Python itself leaks by design, and
 # OpenVINO cannot be loaded beside them.
 CORE_TESTS := $(addprefix tests/test_,views.py device.py providers.py deferral.py fused_kernel.py errors.py faults.py)
+CORE_TESTS += tests/test_bindings.py tests/test_formulas.py tests/integration/test_overlapping_threads.py
 sanitize: $(VENV)/.dev
 	mkdir -p build/sanitize
-	git ls-files | xargs cp --parents --update --preserve=timestamps --target-directory=build/sanitize
+	rm -rf $(addprefix build/sanitize/,csrc test_execution_provider tests torch_ort)
+	git ls-files | xargs cp --parents --preserve=timestamps --target-directory=build/sanitize
 	cd build/sanitize && TORCH_ORT_SANITIZE=1 python setup.py egg_info build_ext --inplace
 	cd build/sanitize && LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \

@@ -3,20 +3,23 @@
 import copy
 import os
 import runpy
+import shutil
 from pathlib import Path
 
 import torch
 from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
 from torch.utils.cpp_extension import BuildExtension, CppExtension
 
 ROOT = Path(__file__).resolve().parent
 TORCH_MINOR = ".".join(torch.__version__.split(".")[:2])
 PROVIDER = "torch_ort.testing.libtest_execution_provider"
-FLAGS = ["-std=c++20", "-O3", "-g0", "-fvisibility=hidden", "-fno-math-errno", "-Wall", "-Wno-psabi"]
+FLAGS = ["-std=c++20", "-O3", "-g0", "-fvisibility=hidden", "-fno-math-errno", "-fno-plt"]
+FLAGS += ["-Wall", "-Wno-psabi"]
 LINK_FLAGS = []
 # Most of the time that these folders' files take to compile goes to reading PyTorch's headers, so each
 # folder compiles as one unit. Names in anonymous namespaces must thus differ within a folder.
-JOINED = ["csrc/device", "csrc/dispatch", "csrc/python", "csrc/runtime"]
+JOINED = ["csrc/device", "csrc/execute", "csrc/python", "csrc/record", "csrc/runtime"]
 if os.environ.get("TORCH_ORT_SANITIZE") == "1":
     LINK_FLAGS = ["-fsanitize=address,undefined"]
     FLAGS += [*LINK_FLAGS, "-O1", "-g1", "-fno-omit-frame-pointer", "-fno-sanitize=vptr"]
@@ -41,6 +44,13 @@ def units(sources: list[str]) -> list[str]:
     folders = {source: str(Path(source).parent) for source in sources}
     together = [joined(folder) for folder in JOINED if folder in folders.values()]
     return together + [source for source, folder in folders.items() if folder not in JOINED]
+
+
+class BuildPython(build_py):
+    def run(self) -> None:
+        # The package imports every file in some folders, so none may be left from an earlier build.
+        shutil.rmtree(Path(self.build_lib, "torch_ort"), ignore_errors=True)
+        super().run()
 
 
 class Build(BuildExtension):
@@ -84,5 +94,5 @@ setup(
             extra_link_args=LINK_FLAGS.copy(),
         ),
     ],
-    cmdclass={"build_ext": Build},
+    cmdclass={"build_ext": Build, "build_py": BuildPython},
 )

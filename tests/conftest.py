@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("TORCH_ORT_VERIFY", "1")
 
 import pytest
 import torch

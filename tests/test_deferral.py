@@ -295,16 +295,16 @@ def test_an_op_that_sees_one_storage_as_two_dtypes(part, device):
 @pytest.fixture
 def signal_in_flush(monkeypatch):
     """Has a handler run while the next graph is being built."""
-    compile_program, before = torch_ort.compiler.compile_program, signal.getsignal(signal.SIGUSR1)
+    compile_plan, before = torch_ort.compiler.compile_plan, signal.getsignal(signal.SIGUSR1)
 
     def signalled(*args):
         monkeypatch.undo()
         signal.raise_signal(signal.SIGUSR1)
-        return compile_program(*args)
+        return compile_plan(*args)
 
     def arrange(handler):
         signal.signal(signal.SIGUSR1, lambda *_: handler())
-        monkeypatch.setattr(torch_ort.compiler, "compile_program", signalled)
+        monkeypatch.setattr(torch_ort.compiler, "compile_plan", signalled)
 
     yield arrange
     signal.signal(signal.SIGUSR1, before)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 import torch_ort
 from torch_ort import _C
-from torch_ort.compiler import constants, fences
+from torch_ort.targets.cpu import blocked_layout
 from torch_ort.testing import stage
 
 ALLOWED = {"ConstantFolding", "ConvActivationFusion", "NchwcTransformer"}
@@ -72,7 +72,7 @@ def test_no_other_optimizer_runs(device):
 def test_a_users_model_is_not_rewritten():
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
         g (float[1] a, float[1] b) => (float[1] y) <float one = {1}> { r = Div(one, a) y = Mul(r, b) }""")
-    session = _C.Session(_C.cpu_provider(), model.SerializeToString(), optimize=True)
+    session = _C.Session(_C.cpu_provider(), model.SerializeToString(), optimizers=["ConstantFolding"])
     a = torch.tensor([1e-39])
     assert session.run({"a": a, "b": a}, {"y": None})[0] == 1 / a * a == math.inf
 
@@ -180,7 +180,7 @@ def test_channels_last_is_transposed_only_at_the_ends(rows, transposes, special)
 
 @pytest.mark.parametrize(("block", "channels", "count"), [(8, 20, 1), (8, 24, 0), (16, 24, 1), (16, 48, 0)])
 def test_only_a_partly_filled_block_is_fenced(block, channels, count, monkeypatch):
-    monkeypatch.setattr(fences, "BLOCK", block)
+    monkeypatch.setattr(blocked_layout, "BLOCK", block)
     _, nodes = frozen(_two_convolutions, image(16), filters(channels, 16, 3, 3), filters(8, channels, 3, 3))
     assert nodes["Identity"] == count
 
@@ -252,7 +252,7 @@ def test_each_session_of_a_long_network_folds_its_own_filters(monkeypatch):
             x = F.batch_norm(F.conv2d(x, weight.transpose(0, 1)), *norm).relu()
         return x
 
-    monkeypatch.setattr(constants, "_FILTER_BYTES_PER_SESSION", 1)
+    monkeypatch.setattr(blocked_layout, "_FILTER_BYTES_PER_SESSION", 1)
     before = torch_ort.stats().sessions_created
     _, nodes = frozen(network, image(16), filters(16, 16, 3, 3), *statistics(16))
     assert torch_ort.stats().sessions_created == before + 3

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
 import venv
 
 import pytest
@@ -37,6 +38,15 @@ def test_a_wheel(tmp_path):
         "--wheel-dir",
         tmp_path,
     ]
+    stale = (
+        ROOT
+        / "build"
+        / f"lib.{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
+        / "torch_ort"
+        / "ops"
+    )
+    stale.mkdir(parents=True, exist_ok=True)
+    (stale / "removed.py").write_text("raise ImportError('left from an earlier build')")
     subprocess.run([*wheel, ROOT], check=True)
     assert_installs(next(tmp_path.glob("*.whl")), tmp_path)
 

@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 
 from . import _startup  # isort: skip (it loads the extension, which the rest needs)
-from . import integrations, ops, testing
+from . import integrations, ops, patterns, testing
 from ._C import runtime_version
 from .capture import CapturedGraph, capture
 from .custom_ops import define_op
@@ -44,6 +44,7 @@ __all__ = [
     "ops",
     "ort_from_dlpack",
     "ort_to_dlpack",
+    "patterns",
     "register_provider_library",
     "reset_stats",
     "runtime_version",

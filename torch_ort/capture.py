@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from . import _C
+from .lower.records import Recording
 from .modes import flush_all
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class CapturedGraph:
     """Whether it had weights built in as constants."""
     provider_nodes: Counter[str]
     cpu_nodes: Counter[str]
-    _recording: tuple[Any, ...] = field(repr=False)
+    _recording: Recording = field(repr=False)
     _contents: list[bytes | None] | None = field(repr=False)
 
     def to_onnx(self) -> "onnx.ModelProto":
@@ -45,7 +46,7 @@ class CapturedGraph:
 
         from .compiler.export import export
 
-        model, feeds = export(self._recording, self._contents)
+        model, feeds = export(self._recording, None if self._contents is None else self._contents.__getitem__)
         Path(path).write_bytes(model.SerializeToString())
         if self._contents is not None:
             np.savez(Path(path).with_suffix(".inputs.npz"), **feeds)
@@ -57,13 +58,13 @@ _watchers: list[tuple[list[CapturedGraph], bool]] = []
 def _observe(
     flush: int,
     reason: str,
-    recording: tuple[Any, ...],
+    recording: Recording,
     built: bool,
     frozen: bool,
     nodes: tuple[dict[str, int], dict[str, int]],
     contents: list[bytes | None],
 ) -> None:
-    ops = [description[1] for description, _, _ in recording[0]]
+    ops = [record.description.name for record in recording.records]
     for graphs, inputs in _watchers:
         kept = contents if inputs else None
         graphs.append(

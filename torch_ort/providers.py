@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import torch
 
 from . import _C
+from .targets import default_options
 
 Device: TypeAlias = torch.device | str | int | None
 Options: TypeAlias = Mapping[str, str | int | float | bool | os.PathLike[str]]
@@ -31,7 +32,7 @@ def set_device(index: int, provider: str, options: Options | None = None) -> Non
     index = _checked(index)
     if not isinstance(provider, str):
         raise TypeError(f"provider must be a name such as 'CPUExecutionProvider', not {provider!r}")
-    _C.bind(index, _C.acquire_provider(provider, _as_strings(options)))
+    _C.bind(index, _C.acquire_provider(provider, _as_strings(options), default_options))
 
 
 def register_provider_library(

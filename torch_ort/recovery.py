@@ -82,7 +82,7 @@ def _before_replacing(module: torch.nn.Module, name: str, new: torch.Tensor | No
 def _raise_what_is_waiting() -> None:
     """A step must not begin after an error: not all that it writes depends on the gradients."""
     for index in range(_C.device_count()):
-        _C.flush(index, "before an optimizer step")
+        _C.flush_own(index, "before an optimizer step")
 
 
 def _checked(closure: Callable[[], Any]) -> Callable[[], Any]:

@@ -39,7 +39,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
 
   void copy_data(void* destination, const void* source, size_t nbytes) const override {
     Lock lock;
-    Buffer *to = find_pinned(destination), *from = find_pinned(source);
+    Buffer *to = find_exposed(destination), *from = find_exposed(source);
     TORCH_CHECK(to && from, "ort cannot copy between raw pointers that it did not give out.");
     copy_bytes(to->block, from->block, nbytes);
   }

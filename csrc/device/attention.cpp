@@ -1,5 +1,6 @@
 // scaled_dot_product_attention picks its form as on the CPU, so that the same arguments are accepted and the
-// result has the same layout. The choice reads no data; torch_ort/ops/attention.py defines what it picks.
+// result has the same layout. The choice reads no data; torch_ort/ops/layers/attention.py defines what it
+// picks.
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_fused_sdp_choice_native.h>
 

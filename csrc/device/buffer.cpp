@@ -14,14 +14,14 @@ namespace {
 // and faults if read.
 void* const kNoAddress = reinterpret_cast<void*>(uintptr_t{0xffff} << 48);
 
-std::mutex pinned_mutex;
-auto& pinned_buffers = *new std::map<const char*, Buffer*>;
+std::mutex exposed_mutex;
+auto& exposed_buffers = *new std::map<const char*, Buffer*>;
 
 void forget_address(Buffer& buffer) {
-  if (!std::exchange(buffer.pinned, false) || is_bad_fork()) return;
-  std::lock_guard lock(pinned_mutex);
-  auto found = pinned_buffers.find(buffer.block.data());
-  if (found != pinned_buffers.end() && found->second == &buffer) pinned_buffers.erase(found);
+  if (!std::exchange(buffer.exposed, false) || is_bad_fork()) return;
+  std::lock_guard lock(exposed_mutex);
+  auto found = exposed_buffers.find(buffer.block.data());
+  if (found != exposed_buffers.end() && found->second == &buffer) exposed_buffers.erase(found);
 }
 
 void release_buffer(void* context) {
@@ -49,13 +49,14 @@ void set_address(c10::StorageImpl& storage, void* address) {
 }
 
 // Called when someone takes a storage's data pointer, through which they may read or write.
-void expose(c10::StorageImpl* storage) {
+void expose_storage(c10::StorageImpl* storage) {
   auto* buffer = storage->_mutable_data_ptr_no_checks().cast_context<Buffer>(release_buffer);
   if (DryRun::active() || !buffer || buffer->nbytes == 0) return;
   Lock lock;
-  flush(buffer->device, "data_ptr");
+  BufferPtr held = pointer_to(*buffer);
+  flush_for(*buffer, Access::Write, "data_ptr");
   buffer->check_readable();
-  buffer->pin();
+  buffer->expose();
   buffer->mark_written(/*is_whole=*/false);
   set_address(*storage, buffer->block.data());
 }
@@ -65,13 +66,15 @@ void adopt(c10::StorageImpl& storage) {
   Lock lock;
   c10::DataPtr& pointer = storage._mutable_data_ptr_no_checks();
   void* address = pointer.get();
-  Buffer* original = find_pinned(address);
+  Buffer* original = find_exposed(address);
   // A slice of a storage has its allocator, and an address within it.
   TORCH_CHECK(
       original || storage.nbytes() == 0 || storage.allocator() != &device_allocator(),
       "A storage in a provider's own memory cannot be sliced, as its pointers cannot be offset. Slice a "
       "tensor, or the storage's copy on cpu.");
-  if (original) flush(original->device, "DLPack");
+  BufferPtr held = original ? pointer_to(*original) : nullptr;
+  if (original) flush_for(*original, Access::Write, "DLPack");
+  if (pointer.get_deleter() == release_buffer) return;  // Another thread has adopted it meanwhile.
   BufferPtr buffer = make_buffer(resolve(pointer.device().index()), storage.nbytes());
   Memory* memory = &Memory::host();
   if (original) {
@@ -84,7 +87,7 @@ void adopt(c10::StorageImpl& storage) {
   if (address) {
     buffer->block =
         Block(*memory, address, storage.nbytes(), std::make_shared<c10::DataPtr>(std::move(pointer)));
-    buffer->pinned = buffer->shared = buffer->has_value = true;
+    buffer->exposed = buffer->shared = buffer->has_value = true;
   }
   storage.set_data_ptr_noswap(data_pointer(std::move(buffer), address));
 }
@@ -132,18 +135,18 @@ void Buffer::check_readable() const {
   std::rethrow_exception(failure->error);
 }
 
-void Buffer::pin() {
+void Buffer::expose() {
   const char* address = contents().data();
-  if (std::exchange(pinned, true)) return;
-  std::lock_guard lock(pinned_mutex);
-  pinned_buffers[address] = this;
+  if (std::exchange(exposed, true)) return;
+  std::lock_guard lock(exposed_mutex);
+  exposed_buffers[address] = this;
 }
 
-Buffer* find_pinned(const void* pointer) {
+Buffer* find_exposed(const void* pointer) {
   auto* address = static_cast<const char*>(pointer);
-  std::lock_guard lock(pinned_mutex);
-  auto after = pinned_buffers.upper_bound(address);
-  if (after == pinned_buffers.begin()) return nullptr;
+  std::lock_guard lock(exposed_mutex);
+  auto after = exposed_buffers.upper_bound(address);
+  if (after == exposed_buffers.begin()) return nullptr;
   auto [start, buffer] = *std::prev(after);
   return address < start + (buffer->block.memory().is_host() ? buffer->nbytes : 1) ? buffer : nullptr;
 }
@@ -151,7 +154,7 @@ Buffer* find_pinned(const void* pointer) {
 Buffer& buffer_of(const c10::Storage& storage) {
   c10::StorageImpl& impl = *storage.unsafeGetStorageImpl();
   if (impl._mutable_data_ptr_no_checks().get_deleter() != release_buffer) adopt(impl);
-  if (!impl.has_materializer()) impl.set_materializer(expose);
+  if (!impl.has_materializer()) impl.set_materializer(expose_storage);
   return *static_cast<Buffer*>(impl._mutable_data_ptr_no_checks().get_context());
 }
 
@@ -159,7 +162,7 @@ c10::Storage make_storage(c10::DeviceIndex device, size_t nbytes) {
   c10::Storage storage(c10::Storage::use_byte_size_t(), nbytes,
                        data_pointer(make_buffer(device, nbytes), kNoAddress), &device_allocator(),
                        /*resizable=*/true);
-  storage.unsafeGetStorageImpl()->set_materializer(expose);
+  storage.unsafeGetStorageImpl()->set_materializer(expose_storage);
   return storage;
 }
 
@@ -168,7 +171,7 @@ c10::DataPtr make_data_pointer(c10::DeviceIndex device, size_t nbytes) {
   c10::DataPtr pointer = data_pointer(make_buffer(device, nbytes), kNoAddress);
   if (nbytes == 0) return pointer;
   auto* buffer = static_cast<Buffer*>(pointer.get_context());
-  buffer->pin();
+  buffer->expose();
   buffer->has_value = true;  // Its maker may write to it unseen.
   return {buffer->block.data(), pointer.release_context(), release_buffer, pointer.device()};
 }
@@ -176,14 +179,14 @@ c10::DataPtr make_data_pointer(c10::DeviceIndex device, size_t nbytes) {
 void resize_storage(const c10::Storage& storage, size_t nbytes) {
   TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
   Lock lock;
-  Buffer& old = buffer_of(storage);
-  c10::DataPtr pointer = data_pointer(make_buffer(old.device, nbytes), kNoAddress);
-  if (size_t kept = std::min(nbytes, old.nbytes)) {
-    if (old.queued_as != c10::ScalarType::Undefined) flush(old.device, "resize_");
+  BufferPtr old = pointer_to(buffer_of(storage));
+  c10::DataPtr pointer = data_pointer(make_buffer(old->device, nbytes), kNoAddress);
+  if (size_t kept = std::min(nbytes, old->nbytes)) {
+    if (old->queue_count() > 0) flush_for(*old, Access::Read, "resize_");
     auto* resized = static_cast<Buffer*>(pointer.get_context());
-    resized->failure = old.failure;
-    resized->has_value = old.has_value;
-    if (old.block) copy_bytes(resized->contents(), old.block, kept);
+    resized->failure = old->failure;
+    resized->has_value = old->has_value;
+    if (old->block) copy_bytes(resized->contents(), old->block, kept);
   }
   storage.unsafeGetStorageImpl()->set_data_ptr_noswap(std::move(pointer));
   storage.set_nbytes(nbytes);

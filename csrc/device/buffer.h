@@ -3,10 +3,13 @@
 
 #include <c10/core/ScalarType.h>
 #include <c10/core/Storage.h>
+#include <c10/util/SmallVector.h>
 #include <c10/util/intrusive_ptr.h>
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
+#include <optional>
 
 #include "device/devices.h"
 
@@ -21,6 +24,23 @@ struct Failure {
 };
 
 using FailurePtr = std::shared_ptr<Failure>;
+
+// How far a queue has come. Its records run in rounds, which are numbered.
+struct Progress {
+  uint64_t gathering = 1, finished = 0;
+};
+
+// The last rounds in which the records of one queue use a buffer.
+struct Use {
+  Progress* queue;
+  uint64_t last_round = 0, last_writing_round = 0;
+  // What they see it as, unless one of them sees it as two.
+  std::optional<c10::ScalarType> dtype;
+
+  bool is_pending() const { return last_round > queue->finished; }
+};
+
+enum class Access { Read, Write };
 
 // All but `alive` is guarded by the Lock.
 struct Buffer : c10::intrusive_ptr_target {
@@ -40,7 +60,10 @@ struct Buffer : c10::intrusive_ptr_target {
   void check_readable() const;
 
   // Fixes its address, which the caller is about to give away.
-  void pin();
+  void expose();
+
+  // The number of queues with records that use it and have yet to finish.
+  int queue_count() const { return std::ranges::count_if(uses, &Use::is_pending); }
 
   const c10::DeviceIndex device;
   const size_t nbytes;
@@ -48,15 +71,15 @@ struct Buffer : c10::intrusive_ptr_target {
   uint64_t version;
   // Whether a storage still refers to it. If not, only queued ops can read it.
   std::atomic<bool> alive{true};
-  bool pinned = false;
+  bool exposed = false;
   // Whether its memory is also someone else's, through DLPack. Ops on it then run at once.
   bool shared = false;
   // A write that fails leaves the value, if there is one, and otherwise its failure.
   bool has_value = false;
   FailurePtr failure;
 
-  // The dtype that queued ops see it as, or Undefined if none uses it.
-  c10::ScalarType queued_as = c10::ScalarType::Undefined;
+  // While a queue has a use pending, no other thread writes to the buffer, or replaces its block.
+  c10::SmallVector<Use, 1> uses;
   // Scratch for numbering the buffers of a batch.
   uint64_t batch = 0;
   int slot = 0;
@@ -68,7 +91,14 @@ struct Buffer : c10::intrusive_ptr_target {
 
 using BufferPtr = c10::intrusive_ptr<Buffer>;
 
+inline BufferPtr pointer_to(Buffer& buffer) { return BufferPtr::unsafe_reclaim_from_nonowning(&buffer); }
+
 uint64_t next_version();
+
+// Runs what this thread has queued, and what others have that must come before the host's `access` to
+// `buffer`, which is then safe for as long as the Lock is held. Throws if an op of this thread has failed.
+// The queues set this hook.
+inline void (*flush_for)(Buffer& buffer, Access access, const char* reason);
 
 // The buffer of a storage on the device. From now on, taking the storage's data pointer runs the queue first.
 Buffer& buffer_of(const c10::Storage& storage);
@@ -83,7 +113,7 @@ c10::DataPtr make_data_pointer(c10::DeviceIndex device, size_t nbytes);
 void resize_storage(const c10::Storage& storage, size_t nbytes);
 
 // The buffer whose address was given away and covers `pointer`, if any.
-Buffer* find_pinned(const void* pointer);
+Buffer* find_exposed(const void* pointer);
 
 // While one exists on a thread, ops work out their results' shapes and compute nothing.
 class DryRun {

@@ -31,13 +31,13 @@ c10::DeviceIndex& current_device();
 // `device`, or the current one if it is negative.
 inline c10::DeviceIndex resolve(c10::DeviceIndex device) { return device < 0 ? current_device() : device; }
 
-// The dispatcher defines these two.
+// The queues (record/submit.cpp) set these hooks. Other threads may take the Lock while they run.
 
-// Runs what is queued on a device, and names the cause for whoever asks why. Throws if an op of this thread
-// has failed.
-void flush(c10::DeviceIndex device, const char* reason);
+// Runs what any thread has queued on a device, and names the cause for whoever asks why. Throws if an op of
+// this thread has failed.
+inline void (*flush)(c10::DeviceIndex device, const char* reason);
 
-// Runs what is queued, and frees what only queued ops and outdated programs held. Errors wait for a flush.
-void release_unused(c10::DeviceIndex device);
+// Runs what is queued, and frees what only queued ops and outdated executables held. Errors wait for a flush.
+inline void (*release_unused)(c10::DeviceIndex device);
 
 }  // namespace torch_ort

@@ -33,7 +33,7 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   bool isPinnedPtr(const void* data) const override { return is_pinned_pointer(data); }
 
   c10::Device getDeviceFromPtr(void* data) const override {
-    Buffer* buffer = find_pinned(data);
+    Buffer* buffer = find_exposed(data);
     return {kOrt, buffer ? buffer->device : current_device()};
   }
 

@@ -1,4 +1,4 @@
-// Lets torch_ort/recovery.py remove what an error leaves half made. The bindings define these.
+// Lets torch_ort/recovery.py remove what an error leaves half made. The bindings set these hooks.
 #pragma once
 
 #include <c10/util/Exception.h>
@@ -6,10 +6,10 @@
 namespace torch_ort {
 
 // Resets to None each `grad` that a backward pass has left with no value.
-void forget_lost_gradients();
+inline void (*forget_lost_gradients)();
 
 // Call it before throwing an error, which ends the optimizer's step that this thread may be in.
-void abandon_step();
+inline void (*abandon_step)();
 
 template <class Function>
 void abandoning_step_if_refused(const Function& allocate) {

@@ -1,6 +1,6 @@
-// PyTorch gives LSTM and GRU cells to fused ops on any device but the CPU (torch_ort/ops/recurrent.py). These
-// have no forward derivative, and a trace that holds one can be neither exported nor loaded on the CPU. In
-// those cases the gates are composed of plain ops.
+// PyTorch gives LSTM and GRU cells to fused ops on any device but the CPU
+// (torch_ort/ops/layers/recurrent.py). These have no forward derivative, and a trace that holds one can be
+// neither exported nor loaded on the CPU. In those cases the gates are composed of plain ops.
 #include <ATen/TracerMode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/linear.h>

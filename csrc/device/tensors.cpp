@@ -99,10 +99,10 @@ bool can_take_data(const at::Tensor& old, const at::Tensor& replacement) {
 void require_value(const at::Tensor& tensor) {
   if (!tensor.is_privateuseone() || !is_plain(tensor) || !tensor.has_storage()) return;
   Lock lock;
-  Buffer& buffer = buffer_of(tensor.storage());
-  if (!buffer.has_value && buffer.queued_as != c10::ScalarType::Undefined)
-    flush(buffer.device, "a tensor takes another's place");
-  buffer.check_readable();
+  BufferPtr buffer = pointer_to(buffer_of(tensor.storage()));
+  if (!buffer->has_value && buffer->queue_count() > 0)
+    flush_for(*buffer, Access::Read, "a tensor takes another's place");
+  buffer->check_readable();
 }
 
 at::Tensor make_tensor(c10::DeviceIndex device, at::IntArrayRef sizes, at::IntArrayRef strides,

@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "kernels/kernel.h"
-#include "kernels/rows.h"
+#include "kernels/rounding.h"
+#include "kernels/simd.h"
 
 namespace torch_ort {
 namespace {
@@ -71,7 +72,7 @@ struct Block {
   Submatrix queries, keys, values;
 };
 
-// Both kernels' inputs begin with query, key and value. They end with a mask, which broadcasts against the
+// The kernels' inputs begin with query, key and value. They end with a mask, which broadcasts against the
 // scores or is empty, and the scale.
 class Problem {
  public:
@@ -139,16 +140,38 @@ class Problem {
   // Fills `scores`, and calls `finish(row, offset, seen)` on each row. Past `seen`, a row is zero.
   template <class Finish>
   Submatrix score(const Block& block, float* scores, const Finish& finish) const {
-    const RowLoops& loops = row_loops();
+    const RowLoops& loops = simd().rows;
     const int64_t columns = block.keys.rows;
     loops.multiply(block.queries, block.keys.transposed(), scores, columns, false);
-    const float* mask = first_mask_row(block);
     for (int64_t row = 0; row < block.queries.rows; ++row) {
       int64_t seen = seen_by(block.first + row), offset = row * columns;
-      loops.scale_and_add(scores + offset, scale_, mask, seen);
+      loops.scale_and_add(scores + offset, scale_, mask_row<float>(block, row), seen);
       std::fill(scores + offset + seen, scores + offset + columns, 0);
       finish(row, offset, seen);
-      if (mask && mask_.shape[kPosition] > 1) mask += key_length();
+    }
+    return {scores, block.queries.rows, columns, columns};
+  }
+
+  // The softmax of a block's scores, step by step as separate ops give it. A mask of truth values puts
+  // `filler` in the place of a score.
+  Submatrix plain_weights(const Block& block, float* scores, float filler, Rounding rounding) const {
+    const RowLoops& loops = simd().rows;
+    const int64_t columns = block.keys.rows;
+    loops.multiply(block.queries, block.keys.transposed(), scores, columns, false);
+    for (int64_t row = 0; row < block.queries.rows; ++row) {
+      float* x = scores + row * columns;
+      round_row(rounding, x, columns);
+      loops.scale_and_add(x, scale_, nullptr, columns);
+      round_row(rounding, x, columns);
+      if (mask_.type == ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL) {
+        const uint8_t* hidden = mask_row<uint8_t>(block, row);
+        for (int64_t i = 0; i < columns; ++i) x[i] = hidden[i] ? filler : x[i];
+      } else if (const float* mask = mask_row<float>(block, row)) {
+        loops.scale_and_add(x, 1, mask, columns);
+      }
+      round_row(rounding, x, columns);
+      loops.softmax(x, x, columns);
+      round_row(rounding, x, columns);
     }
     return {scores, block.queries.rows, columns, columns};
   }
@@ -161,12 +184,13 @@ class Problem {
 
   int64_t reached_by(int64_t position) const { return seen_by(position / kSpan * kSpan + kSpan - 1); }
 
-  const float* first_mask_row(const Block& block) const {
+  template <class T>
+  const T* mask_row(const Block& block, int64_t query) const {
     if (mask_.shape.size() != 4) return nullptr;
-    std::array index{block.item, block.head, block.first};
+    std::array index{block.item, block.head, block.first + query};
     int64_t row = 0;
     for (size_t dim = 0; dim < 3; ++dim) row = row * mask_.shape[dim] + index[dim] % mask_.shape[dim];
-    return mask_.as() + row * key_length();
+    return mask_.as<T>() + row * key_length();
   }
 
   Heads<const float> query_, key_, value_;
@@ -177,7 +201,7 @@ class Problem {
 
 void write_product(Submatrix a, Submatrix b, const Heads<float>& to, const Block& block, int64_t first,
                    bool add) {
-  row_loops().multiply(a, b, to.row(block.item, block.head, first), to.strides[kPosition], add);
+  simd().rows.multiply(a, b, to.row(block.item, block.head, first), to.strides[kPosition], add);
 }
 
 // The inputs of a Problem -> the result, and each query's logsumexp.
@@ -188,7 +212,7 @@ struct Attention : Attributes {
     const Problem problem(context, *this);
     const Heads y = problem.output(context, 0, problem.length());
     float* logsumexp = context.output(1, problem.shape().first(3));
-    const RowLoops& loops = row_loops();
+    const RowLoops& loops = simd().rows;
     const int64_t blocks = problem.head_count() * problem.blocks_per_head();
     context.parallel_for(blocks, problem.block_cost(), [&](int64_t begin, int64_t end) {
       std::vector<float> scores(problem.block_scores());
@@ -205,6 +229,29 @@ struct Attention : Attributes {
   }
 };
 
+// `softmax(q k^T * scale + mask) v`. The inputs of a Problem, with the filler after the scale -> the result.
+struct PlainAttention : Attributes {
+  explicit PlainAttention(Ort::ConstKernelInfo info)
+      : Attributes(info), rounding(Rounding{info.GetAttribute<int64_t>("rounding")}) {}
+
+  void compute(const Context& context) const {
+    const Problem problem(context, *this);
+    const Heads y = problem.output(context, 0, problem.length());
+    const float filler = context.input(4).as()[1];
+    const int64_t blocks = problem.head_count() * problem.blocks_per_head();
+    context.parallel_for(blocks, problem.block_cost(), [&](int64_t begin, int64_t end) {
+      std::vector<float> scores(problem.block_scores());
+      for (int64_t number = begin; number < end; ++number) {
+        const Block block = problem.block(number);
+        const Submatrix weights = problem.plain_weights(block, scores.data(), filler, rounding);
+        write_product(weights, block.values, y, block, block.first, false);
+      }
+    });
+  }
+
+  Rounding rounding;
+};
+
 // Between the inputs of a Problem: the result's gradient, the result, and the logsumexp -> the gradients of
 // query, key and value; the last two with a share for each head of the query.
 struct AttentionBackward : Attributes {
@@ -217,7 +264,7 @@ struct AttentionBackward : Attributes {
     const Heads grad_query = problem.output(context, 0, problem.length()),
                 grad_key = problem.output(context, 1, problem.key_length()),
                 grad_value = problem.output(context, 2, problem.key_length());
-    const RowLoops& loops = row_loops();
+    const RowLoops& loops = simd().rows;
     const int64_t blocks = problem.blocks_per_head(), width = problem.shape()[kWidth];
     context.parallel_for(
         problem.head_count(), 2 * blocks * problem.block_cost(), [&](int64_t begin, int64_t end) {
@@ -255,6 +302,7 @@ struct AttentionBackward : Attributes {
 };
 
 Registration<Attention> forward("Attention");
+Registration<PlainAttention> plain("PlainAttention");
 Registration<AttentionBackward> backward("AttentionBackward");
 
 }  // namespace

@@ -6,8 +6,7 @@ namespace {
 
 using Floats = Strip::Floats;
 
-TORCH_ORT_STRIP_LOOP void convolve(const Planes& planes, const float* padded, const float* weights,
-                                   float bias, float* result) {
+void convolve(const Planes& planes, const float* padded, const float* weights, float bias, float* result) {
   const std::span<const int64_t> taps = planes.padded_taps;
   const float* end = result + planes.windows;
   for (const Strip& strip : planes.strips) {
@@ -18,8 +17,7 @@ TORCH_ORT_STRIP_LOOP void convolve(const Planes& planes, const float* padded, co
 }
 
 // Adds to `padded` one plane of the gradient times each of `weights`.
-TORCH_ORT_STRIP_LOOP void scatter(const Planes& planes, const float* grad, const float* weights,
-                                  float* padded) {
+void scatter(const Planes& planes, const float* grad, const float* weights, float* padded) {
   const float* end = grad + planes.windows;
   for (int64_t tap : planes.padded_taps) {
     float weight = *weights++;
@@ -29,8 +27,7 @@ TORCH_ORT_STRIP_LOOP void scatter(const Planes& planes, const float* grad, const
 }
 
 // Adds to `sums` the product of one plane of the gradient with each tap.
-TORCH_ORT_STRIP_LOOP void correlate(const Planes& planes, const float* padded, const float* grad,
-                                    double* sums) {
+void correlate(const Planes& planes, const float* padded, const float* grad, double* sums) {
   const std::span<const int64_t> taps = planes.padded_taps;
   const float* end = grad + planes.windows;
   // Taps go in threes, as one sum alone would wait for each addition.
@@ -60,7 +57,8 @@ struct Forward : GroupedWindow {
     std::vector<int64_t> shape{x.shape[0], weight.shape[0]};
     for (size_t dim = 2, d = 3 - window.dims; d < 3; ++dim, ++d) {
       int64_t span = (weight.shape[dim] - 1) * window.dilation[d] + 1;
-      shape.push_back((x.shape[dim] + 2 * window.padding[d] - span) / window.stride[d] + 1);
+      shape.push_back((x.shape[dim] + window.padding[d] + window.end_padding[d] - span) / window.stride[d] +
+                      1);
     }
     Planes planes(window, x.shape, weight.shape, shape);
     float* result = context.output(0, shape);
@@ -71,8 +69,8 @@ struct Forward : GroupedWindow {
           for (int64_t plane = first; plane < end; ++plane) {
             planes.pad(x.as() + plane * planes.size, padded.data());
             for (int64_t i = 0, filter = plane % groups * filters; i < filters; ++i, ++filter) {
-              convolve(planes, padded.data(), weight.as() + filter * taps, bias ? bias[filter] : 0,
-                       result + (plane * filters + i) * planes.windows);
+              vectorized<convolve>(planes, padded.data(), weight.as() + filter * taps,
+                                   bias ? bias[filter] : 0, result + (plane * filters + i) * planes.windows);
             }
           }
         });
@@ -93,8 +91,8 @@ struct ByInput : GroupedWindow {
       std::vector<float> padded(planes.padded_size);
       for (int64_t plane = first; plane < end; ++plane) {
         for (int64_t i = 0, filter = plane % groups * filters; i < filters; ++i, ++filter) {
-          scatter(planes, grad.as() + (plane * filters + i) * planes.windows, weight.as() + filter * taps,
-                  padded.data());
+          vectorized<scatter>(planes, grad.as() + (plane * filters + i) * planes.windows,
+                              weight.as() + filter * taps, padded.data());
         }
         planes.drain(padded.data(), result + plane * planes.size);
       }
@@ -120,8 +118,8 @@ struct ByWeight : GroupedWindow {
         for (int64_t plane = group; plane < batch * groups; plane += groups) {
           planes.pad(x.as() + plane * planes.size, padded.data());
           for (int64_t i = 0; i < filters; ++i) {
-            correlate(planes, padded.data(), grad.as() + (plane * filters + i) * planes.windows,
-                      &sums[i * taps]);
+            vectorized<correlate>(planes, padded.data(), grad.as() + (plane * filters + i) * planes.windows,
+                                  &sums[i * taps]);
           }
         }
         std::ranges::copy(sums, result + group * sums.size());

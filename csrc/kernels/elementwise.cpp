@@ -69,9 +69,9 @@ class Source {
   void copy(float* to, int64_t at, int64_t count) const {
     auto* bools = static_cast<const uint8_t*>(data_);
     if (strides_[0] == 0) {
-      simd().fill(to, is_bool_ ? bools[at] != 0 : floats()[at], count);
+      simd().elementwise.fill(to, is_bool_ ? bools[at] != 0 : floats()[at], count);
     } else if (is_bool_) {
-      simd().from_bools(to, bools + at, count);
+      simd().elementwise.from_bools(to, bools + at, count);
     } else {
       std::memcpy(to, floats() + at, count * sizeof(float));
     }
@@ -82,7 +82,8 @@ class Source {
   Sizes sizes_, strides_;
 };
 
-// Its inputs are tensors, then one vector of scalars. torch_ort/compiler/fuse.py writes its attributes.
+// Its inputs are tensors, then one vector of scalars. torch_ort/targets/cpu/elementwise.py writes its
+// attributes.
 class Elementwise {
  public:
   explicit Elementwise(Ort::ConstKernelInfo info)
@@ -163,11 +164,11 @@ class Elementwise {
                                                ? static_cast<float*>(job.results[i]) + start
                                                : tiles[first_result + i].data;
       }
-      simd().interpret(code_.data(), code_.size(), registers.data(), count + padding);
+      simd().elementwise.interpret(code_.data(), code_.size(), registers.data(), count + padding);
       for (size_t i = 0; i < job.results.size(); ++i) {
         const float* tile = tiles[first_result + i].data;
         if (is_bool_[i]) {
-          simd().to_bools(static_cast<uint8_t*>(job.results[i]) + start, tile, count);
+          simd().elementwise.to_bools(static_cast<uint8_t*>(job.results[i]) + start, tile, count);
         } else if (!is_direct[i] || padding) {
           std::memcpy(static_cast<float*>(job.results[i]) + start, tile, count * sizeof(float));
         }

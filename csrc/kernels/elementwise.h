@@ -1,4 +1,5 @@
-// The fused elementwise kernel: an interpreter whose registers are tiles small enough to stay in cache.
+// The kernel for connected elementwise nodes: an interpreter whose registers are tiles small enough to stay
+// in cache.
 #pragma once
 
 #include <cstddef>
@@ -32,6 +33,14 @@ inline constexpr int64_t kWidestVector = 16;
 struct Register {
   float* data;
   size_t mask;
+};
+
+struct ElementwiseLoops {
+  // Runs the instructions over `count` floats of each register, a multiple of kWidestVector.
+  void (*interpret)(const Instruction* code, size_t length, const Register* registers, size_t count);
+  void (*from_bools)(float* to, const uint8_t* from, size_t count);
+  void (*to_bools)(uint8_t* to, const float* from, size_t count);
+  void (*fill)(float* to, float value, size_t count);
 };
 
 }  // namespace torch_ort

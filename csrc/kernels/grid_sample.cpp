@@ -1,5 +1,5 @@
-// Sampling at the points of a grid, and its gradients. torch_ort/ops/grid_sampling.py has the same maths in
-// ONNX.
+// Sampling at the points of a grid, and its gradients. torch_ort/primitives/grid_sampling.py has the same
+// maths in ONNX.
 #include <array>
 #include <cmath>
 

@@ -1,4 +1,4 @@
-// The frame of our own kernels: ORT custom ops in the domain "torch_ort", for its CPU provider.
+// The frame of our own kernels: ORT custom ops for its CPU provider.
 #pragma once
 
 #include <algorithm>
@@ -6,7 +6,8 @@
 #include <numeric>
 #include <span>
 
-#include "runtime/session.h"
+#include "runtime/kernels.h"
+#include "runtime/memory.h"
 
 namespace torch_ort {
 

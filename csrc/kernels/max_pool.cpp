@@ -12,7 +12,7 @@ using Longs = int64_t __attribute__((vector_size(8 * Strip::kLanes)));
 
 constexpr float kLowest = -std::numeric_limits<float>::infinity();
 
-TORCH_ORT_STRIP_LOOP void pool(const Planes& planes, const float* padded, float* maxima) {
+void pool(const Planes& planes, const float* padded, float* maxima) {
   const std::span<const int64_t> taps = planes.padded_taps;
   const float* end = maxima + planes.windows;
   for (const Strip strip : planes.strips) {
@@ -26,8 +26,8 @@ TORCH_ORT_STRIP_LOOP void pool(const Planes& planes, const float* padded, float*
 }
 
 // Returns whether some window may hold nothing but -inf, and so still lacks its index.
-TORCH_ORT_STRIP_LOOP bool pool(const Planes& planes, const float* padded, float* maxima, int64_t* indices,
-                               int32_t stride) {
+bool pool_with_indices(const Planes& planes, const float* padded, float* maxima, int64_t* indices,
+                       int32_t stride) {
   const std::span<const int64_t> padded_taps = planes.padded_taps, taps = planes.taps;
   const int64_t windows = planes.windows;
   Ints unset{};
@@ -72,8 +72,9 @@ class MaxPool {
         int64_t at = plane * planes.windows;
         planes.pad(x.as() + plane * planes.size, padded.data());
         if (!indices) {
-          pool(planes, padded.data(), maxima + at);
-        } else if (pool(planes, padded.data(), maxima + at, indices + at, window_.stride[2])) {
+          vectorized<pool>(planes, padded.data(), maxima + at);
+        } else if (vectorized<pool_with_indices>(planes, padded.data(), maxima + at, indices + at,
+                                                 window_.stride[2])) {
           for (int64_t i = 0; i < planes.windows; ++i) {
             if (maxima[at + i] == kLowest) indices[at + i] = planes.first_tap(i);
           }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "kernels/kernel.h"
-#include "kernels/rows.h"
+#include "kernels/simd.h"
 
 namespace torch_ort {
 namespace {
@@ -33,7 +33,7 @@ class LayerNorm {
     Dims outer = x.shape.first(x.shape.size() - 1);
     int64_t n = x.shape.back();
     float *y = context.output(0, x.shape), *mean = context.output(1, outer), *rstd = context.output(2, outer);
-    const RowLoops& loops = row_loops();
+    const RowLoops& loops = simd().rows;
     context.parallel_for(product(outer), 4 * n, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const float* row = x.as() + i * n;
@@ -62,7 +62,7 @@ struct LayerNormBackward {
             blocks = (rows + kRowsPerBlock - 1) / kRowsPerBlock;
     float* grad_x = context.output(0, x.shape);
     std::vector<float> partial(blocks * 2 * n);
-    const RowLoops& loops = row_loops();
+    const RowLoops& loops = simd().rows;
     context.parallel_for(blocks, 6 * n * kRowsPerBlock, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin * kRowsPerBlock; i < std::min(rows, end * kRowsPerBlock); ++i) {
         float* sums = &partial[i / kRowsPerBlock * 2 * n];
@@ -98,7 +98,7 @@ class ChannelSums {
  private:
   std::vector<Sums> by_runs(const Context& context) const {
     std::vector<Sums> sums(channels_);
-    const RowLoops& loops = row_loops();
+    const RowLoops& loops = simd().rows;
     context.parallel_for(channels_, 2 * outer_ * inner_, [&](int64_t begin, int64_t end) {
       for (int64_t c = begin; c < end; ++c) {
         Sums total;
@@ -123,7 +123,7 @@ class ChannelSums {
     std::vector<float> centers(width);
     for (int64_t c = 0; c < channels_; ++c) std::fill_n(&centers[c * inner_], inner_, centers_[c]);
     std::vector<double> plain(down * width), product(down * width);
-    const RowLoops& loops = row_loops();
+    const RowLoops& loops = simd().rows;
     int64_t cost = 3 * std::min(width, kColumns) * std::min(outer_, kRows);
     context.parallel_for(down * across, cost, [&](int64_t begin, int64_t end) {
       for (int64_t tile = begin; tile < end; ++tile) {
@@ -165,7 +165,7 @@ class ChannelMoments {
       Moments moments(sums[c], centers[c], x.shape[0] * x.shape[2]);
       mean[c] = moments.mean;
       variance[c] = moments.variance;
-      // From the rounded variance, as the twin has it, unless that has overflowed.
+      // From the rounded variance, as its expansion has it, unless that has overflowed.
       rstd[c] = std::isinf(variance[c]) ? moments.rstd(epsilon_) : 1 / std::sqrt(variance[c] + epsilon_);
     }
   }

@@ -20,12 +20,34 @@ void for_each_position(const Extent& extent, int64_t step, Visit visit) {
   }
 }
 
+void unfold_taps(Dims taps, const float* padded, std::span<const Strip> some, float* patches, int64_t width,
+                 int64_t shift) {
+  for (int64_t tap : taps) {
+    for (const Strip& strip : some) {
+      strip.store(patches + (shift + strip.first), Strip::load(padded + tap + strip.padded), patches + width);
+    }
+    patches += width;
+  }
+}
+
+void fold_taps(Dims taps, const float* patches, int64_t width, int64_t shift, std::span<const Strip> some,
+               float* padded) {
+  const float* end = patches + width * taps.size();
+  for (int64_t tap : taps) {
+    for (const Strip& strip : some) {
+      strip.add(padded + tap + strip.padded, strip.load(patches + (shift + strip.first), end));
+    }
+    patches += width;
+  }
+}
+
 }  // namespace
 
 Window::Window(Ort::ConstKernelInfo info)
     : dims(info.GetAttributes<int64_t>("strides").size()),
       stride(extent_of(info.GetAttributes<int64_t>("strides"), dims)),
-      padding(extent_of(info.GetAttributes<int64_t>("pads"), dims, 0)),
+      padding(extent_of(Dims(info.GetAttributes<int64_t>("pads")).first(dims), dims, 0)),
+      end_padding(extent_of(info.GetAttributes<int64_t>("pads"), dims, 0)),
       dilation(extent_of(info.GetAttributes<int64_t>("dilations"), dims)) {}
 
 Planes::Planes(const Window& window, Dims input, Dims kernel_shape, Dims output)
@@ -90,36 +112,27 @@ void Planes::copy_rows(Plane* plane, Padded* padded, Copy copy) const {
   }
 }
 
-TORCH_ORT_STRIP_LOOP void Planes::pad(const float* plane, float* padded) const {
-  copy_rows(plane, padded, [](const float& from, float& to) { to = from; });
+void Planes::pad_rows(const Planes& planes, const float* plane, float* padded) {
+  planes.copy_rows(plane, padded, [](const float& from, float& to) { to = from; });
 }
 
-TORCH_ORT_STRIP_LOOP void Planes::drain(float* padded, float* plane) const {
-  copy_rows(plane, padded, [](float& to, const float& from) { to = from; });
-  std::fill_n(padded, padded_size, 0.f);
+void Planes::drain_rows(const Planes& planes, float* padded, float* plane) {
+  planes.copy_rows(plane, padded, [](float& to, const float& from) { to = from; });
+  std::fill_n(padded, planes.padded_size, 0.f);
 }
 
-TORCH_ORT_STRIP_LOOP void Planes::unfold(const float* padded, std::span<const Strip> some, float* patches,
-                                         int64_t width, int64_t column) const {
-  const int64_t shift = column - some.front().first;
-  for (int64_t tap : padded_taps) {
-    for (const Strip& strip : some) {
-      strip.store(patches + (shift + strip.first), Strip::load(padded + tap + strip.padded), patches + width);
-    }
-    patches += width;
-  }
+void Planes::pad(const float* plane, float* padded) const { vectorized<pad_rows>(*this, plane, padded); }
+
+void Planes::drain(float* padded, float* plane) const { vectorized<drain_rows>(*this, padded, plane); }
+
+void Planes::unfold(const float* padded, std::span<const Strip> some, float* patches, int64_t width,
+                    int64_t column) const {
+  vectorized<unfold_taps>(padded_taps, padded, some, patches, width, column - some.front().first);
 }
 
-TORCH_ORT_STRIP_LOOP void Planes::fold(const float* patches, int64_t width, int64_t column,
-                                       std::span<const Strip> some, float* padded) const {
-  const int64_t shift = column - some.front().first;
-  const float* end = patches + width * padded_taps.size();
-  for (int64_t tap : padded_taps) {
-    for (const Strip& strip : some) {
-      strip.add(padded + tap + strip.padded, strip.load(patches + (shift + strip.first), end));
-    }
-    patches += width;
-  }
+void Planes::fold(const float* patches, int64_t width, int64_t column, std::span<const Strip> some,
+                  float* padded) const {
+  vectorized<fold_taps>(padded_taps, patches, width, column - some.front().first, some, padded);
 }
 
 int64_t Planes::first_tap(int64_t window) const {

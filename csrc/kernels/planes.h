@@ -6,17 +6,12 @@
 #include <vector>
 
 #include "kernels/kernel.h"
-
-// Compiles a function a second time for AVX2, to be chosen when the library is loaded.
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define TORCH_ORT_STRIP_LOOP __attribute__((target_clones("avx2", "default"), flatten))
-#else
-#define TORCH_ORT_STRIP_LOOP
-#endif
+#include "kernels/simd.h"
 
 namespace torch_ort {
 
-// Up to kLanes neighbouring windows of one row, which are computed as one vector.
+// Up to kLanes neighbouring windows of one row, which are computed as one vector. A wider one would be mostly
+// empty on the small planes of a network's last layers.
 struct Strip {
   static constexpr int kLanes = 8;
   using Floats = float __attribute__((vector_size(4 * kLanes)));
@@ -69,7 +64,7 @@ struct Window {
   explicit Window(Ort::ConstKernelInfo info);
 
   size_t dims;
-  Extent stride, padding, dilation;
+  Extent stride, padding, end_padding, dilation;
 };
 
 // The base of the kernels of a convolution.
@@ -115,6 +110,8 @@ class Planes {
 
   template <class Plane, class Padded, class Copy>
   void copy_rows(Plane* plane, Padded* padded, Copy copy) const;
+  static void pad_rows(const Planes& planes, const float* plane, float* padded);
+  static void drain_rows(const Planes& planes, float* padded, float* plane);
 
   Window window_;
   Extent sizes_, counts_;

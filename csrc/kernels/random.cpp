@@ -1,11 +1,6 @@
-// Random numbers, bit for bit those of torch_ort/ops/_random_bits.py.
+// Random numbers, bit for bit those of torch_ort/primitives/random.py.
 #include "kernels/kernel.h"
-
-#ifdef __x86_64__
-#define FOR_EACH_SIMD __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#else
-#define FOR_EACH_SIMD
-#endif
+#include "kernels/simd.h"
 
 namespace torch_ort {
 namespace {
@@ -20,12 +15,12 @@ inline uint64_t mix(uint64_t x) {
   return x ^ (x >> 31);
 }
 
-FOR_EACH_SIMD void draw_uniform(float* to, int64_t count, uint64_t state) {
+void draw_uniform(float* to, int64_t count, uint64_t state) {
   for (int64_t i = 0; i < count; ++i, state += kGamma)
     to[i] = static_cast<int32_t>(mix(state) >> 40) * 0x1p-24f;
 }
 
-FOR_EACH_SIMD void draw_chance(uint8_t* to, int64_t count, uint64_t state, int64_t threshold) {
+void draw_chance(uint8_t* to, int64_t count, uint64_t state, int64_t threshold) {
   for (int64_t i = 0; i < count; ++i, state += kGamma)
     to[i] = static_cast<int64_t>(mix(state) >> 11) < threshold;
 }
@@ -39,7 +34,7 @@ struct Uniform {
     uint64_t key = *context.input(1).as<uint64_t>();
     float* result = context.output(0, shape);
     context.parallel_for(product(shape), kCostOfADraw, [&](int64_t begin, int64_t end) {
-      draw_uniform(result + begin, end - begin, key + begin * kGamma);
+      vectorized<draw_uniform, InstructionSet::Avx512>(result + begin, end - begin, key + begin * kGamma);
     });
   }
 };
@@ -54,7 +49,8 @@ struct Chance {
     int64_t threshold = *context.input(2).as<int64_t>();
     auto* result = context.output<uint8_t>(0, shape);
     context.parallel_for(product(shape), kCostOfADraw, [&](int64_t begin, int64_t end) {
-      draw_chance(result + begin, end - begin, key + begin * kGamma, threshold);
+      vectorized<draw_chance, InstructionSet::Avx512>(result + begin, end - begin, key + begin * kGamma,
+                                                      threshold);
     });
   }
 };

@@ -1,5 +1,5 @@
 // A linear map along one dim, in which each result is a weighted sum of a few elements
-// (torch_ort/ops/_taps.py).
+// (torch_ort/primitives/resampling.py).
 #include "kernels/planes.h"
 
 namespace torch_ort {
@@ -41,8 +41,8 @@ Terms collect(Operand positions, const float* weights, int64_t size, bool transp
 }
 
 // One result whose elements are lines of `length` floats.
-TORCH_ORT_STRIP_LOOP void sum_lines(std::span<const Terms::Term> terms, const float* __restrict from,
-                                    float* __restrict to, int64_t length) {
+void sum_lines(std::span<const Terms::Term> terms, const float* __restrict from, float* __restrict to,
+               int64_t length) {
   if (terms.empty()) return void(std::fill_n(to, length, 0.f));
   for (int64_t i = 0; i < length; ++i) to[i] = from[terms[0].position * length + i] * terms[0].weight;
   for (auto [position, weight] : terms.subspan(1)) {
@@ -86,7 +86,8 @@ class Resample {
       }
       for (; row < end; ++row) {
         for (int64_t i = 0; i < count; ++i) {
-          sum_lines(map.of(i), x.as() + row * size * length, y + (row * count + i) * length, length);
+          vectorized<sum_lines>(map.of(i), x.as() + row * size * length, y + (row * count + i) * length,
+                                length);
         }
       }
     });

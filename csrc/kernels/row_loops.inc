@@ -1,7 +1,5 @@
 // The loops of rows.h, for vectors of kLanes floats.
 
-#include "kernels/simd_math.inc"
-
 using HalfFloats = float __attribute__((vector_size(2 * kLanes)));
 using Doubles = double __attribute__((vector_size(4 * kLanes)));
 
@@ -105,17 +103,27 @@ void layer_norm_backward(const float* grad, const float* x, float mean, float rs
   for (int64_t i = 0; i < n; ++i) grad_x[i] = (grad_x[i] - offset - (x[i] - mean) * slope) * rstd;
 }
 
-// exp for x up to 89, and zero where it would be subnormal: a third less work, and no slow arithmetic later.
-inline Floats flushed_exp(Floats x) {
-  constexpr float kRounder = 0x1.8p23f + 127;
+// exp(x) times 2^kShift, if that is a normal number and x is at most 89: a third less work than `exp`.
+template <int kShift>
+inline Floats normal_exp(Floats x) {
+  constexpr float kRounder = 0x1.8p23f + 127 + kShift;
   Floats rounded = x * 1.44269504f + kRounder, n = rounded - kRounder;
   Floats r = x - n * kLn2High - n * kLn2Low;
   Floats y = polynomial(r, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f);
   using Bits = uint32_t __attribute__((vector_size(sizeof(Floats))));
-  return x < -87.f ? Floats{} : y * (Floats)((Bits)rounded << 23);
+  return y * (Floats)((Bits)rounded << 23);
 }
 
-float safe_softmax(const float* x, float* y, int64_t n) {
+// Zero where it would be subnormal, so there is no slow arithmetic later.
+inline Floats flushed_exp(Floats x) { return x < -87.f ? Floats{} : normal_exp<0>(x); }
+
+// For x up to 0, with its subnormals. Arithmetic that underflows is slow, so a masked score does none.
+inline Floats whole_exp(Floats x) { return (x < -104.f ? Floats{} : normal_exp<64>(x)) * 0x1p-64f; }
+
+// A row of -inf gives zeros if `kIsSafe`, and otherwise NaN.
+template <bool kIsSafe>
+float softmax(const float* x, float* y, int64_t n) {
+  constexpr auto power_of = kIsSafe ? flushed_exp : whole_exp;
   // Sums of this many floats lose next to nothing.
   constexpr int64_t kBlock = 1024;
   int64_t whole = n - n % kStep;
@@ -123,18 +131,18 @@ float safe_softmax(const float* x, float* y, int64_t n) {
   for (int64_t i = 0; i < whole; i += kStep) tops = Larger()(load(x + i), tops);
   // A NaN may be missed here, but not by the sum.
   float top = fold<float>(tops, Larger());
-  if (top == -kInfinity) top = 0;
+  if (kIsSafe && top == -kInfinity) top = 0;
 
   double sum = 0;
   if (whole < n) {
-    tail = flushed_exp(tail - top);
+    tail = power_of(tail - top);
     std::memcpy(y + whole, &tail, (n - whole) * sizeof(float));
     sum = fold<float>(tail, Plus());
   }
   for (int64_t start = 0; start < whole; start += kBlock) {
     Floats block{};
     for (int64_t i = start, end = start + kBlock < whole ? start + kBlock : whole; i < end; i += kStep) {
-      Floats power = flushed_exp(load(x + i) - top);
+      Floats power = power_of(load(x + i) - top);
       store(y + i, power);
       block += power;
     }
@@ -143,7 +151,7 @@ float safe_softmax(const float* x, float* y, int64_t n) {
   if (sum == 0) return 0;
   float scale = 1 / static_cast<float>(sum);
   for (int64_t i = 0; i < n; ++i) y[i] *= scale;
-  return top + __builtin_logf(sum);
+  return kIsSafe ? top + __builtin_logf(sum) : 0;
 }
 
 void softmax_backward(const float* grad, const float* y, float* __restrict grad_x, int64_t n) {
@@ -171,6 +179,6 @@ void attention_backward(float* __restrict scores, float* __restrict grad, float 
 
 #include "kernels/product_loops.inc"
 
-constexpr RowLoops kLoops{deviations,          gradient_sums, add_to_columns,   layer_norm,
-                          layer_norm_backward, safe_softmax,  softmax_backward, scale_and_add,
-                          attention_backward,  multiply};
+constexpr RowLoops kRowLoops{deviations,          gradient_sums,      add_to_columns, layer_norm,
+                             layer_norm_backward, softmax<true>,      softmax<false>, softmax_backward,
+                             scale_and_add,       attention_backward, multiply};

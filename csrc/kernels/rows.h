@@ -1,5 +1,4 @@
-// Loops over rows of floats, for softmax, attention and the norms. Like those of simd.h, they are compiled
-// once for each instruction set.
+// Loops over rows of floats, for softmax, attention and the norms. `simd()` gives them.
 #pragma once
 
 #include <cstdint>
@@ -34,6 +33,8 @@ struct RowLoops {
                               float* grad_x, float* grad_weight, float* grad_bias, int64_t n);
   // Returns the logarithm of the sum of exponentials. A row of -inf gives zeros. `y` may be `x`.
   float (*safe_softmax)(const float* x, float* y, int64_t n);
+  // A row of -inf gives NaN, and subnormal results are kept. Returns 0. `y` may be `x`.
+  float (*softmax)(const float* x, float* y, int64_t n);
   void (*softmax_backward)(const float* grad, const float* y, float* grad_x, int64_t n);
   // `addend` may be null.
   void (*scale_and_add)(float* x, float scale, const float* addend, int64_t n);
@@ -44,7 +45,5 @@ struct RowLoops {
   // Writes or adds `a b` to rows that lie `stride` apart. ORT's Gemm takes only whole tensors.
   void (*multiply)(Submatrix a, Submatrix b, float* result, int64_t stride, bool add);
 };
-
-const RowLoops& row_loops();
 
 }  // namespace torch_ort

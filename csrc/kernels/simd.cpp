@@ -1,10 +1,12 @@
 #include "kernels/simd.h"
 
 #include <cstdlib>
+#include <cstring>
+#include <limits>
 #include <string_view>
 
-#if defined(__x86_64__) && !defined(__clang__)
-#define TORCH_ORT_CAN_RETARGET
+#ifdef TORCH_ORT_CAN_RETARGET
+#include <immintrin.h>
 #endif
 
 namespace torch_ort {
@@ -21,38 +23,48 @@ constexpr size_t kLanes = 4;
 namespace avx2 {
 constexpr size_t kLanes = 8;
 #define TORCH_ORT_SQRT _mm256_sqrt_ps
+#define TORCH_ORT_WIDEN(from) _mm256_cvtps_pd(_mm_loadu_ps(from))
 #include "kernels/simd_loops.inc"
 #undef TORCH_ORT_SQRT
+#undef TORCH_ORT_WIDEN
 }  // namespace avx2
 #pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl")
 namespace avx512 {
 constexpr size_t kLanes = 16;
 #define TORCH_ORT_SQRT(x) _mm512_maskz_sqrt_ps(0xffff, x)
+#define TORCH_ORT_WIDEN(from) _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from))
 #include "kernels/simd_loops.inc"
 #undef TORCH_ORT_SQRT
+#undef TORCH_ORT_WIDEN
 }  // namespace avx512
 #pragma GCC pop_options
 #endif
 
-const Simd& choose() {
+InstructionSet choose() {
 #ifdef TORCH_ORT_CAN_RETARGET
+  __builtin_cpu_init();
   const char* setting = std::getenv("TORCH_ORT_SIMD");
   std::string_view limit = setting ? setting : "";
   if (limit == "baseline" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
-    return baseline::kLoops;
+    return InstructionSet::Baseline;
   bool has_avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                     __builtin_cpu_supports("avx512vl");
-  return has_avx512 && limit != "avx2" ? avx512::kLoops : avx2::kLoops;
+  return has_avx512 && limit != "avx2" ? InstructionSet::Avx512 : InstructionSet::Avx2;
 #else
-  return baseline::kLoops;
+  return InstructionSet::Baseline;
 #endif
 }
 
 }  // namespace
 
+const InstructionSet kInstructionSet = choose();
+
 const Simd& simd() {
-  static const Simd& chosen = choose();
-  return chosen;
+#ifdef TORCH_ORT_CAN_RETARGET
+  if (kInstructionSet == InstructionSet::Avx512) return avx512::kLoops;
+  if (kInstructionSet == InstructionSet::Avx2) return avx2::kLoops;
+#endif
+  return baseline::kLoops;
 }
 
 }  // namespace torch_ort

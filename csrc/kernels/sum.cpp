@@ -5,12 +5,7 @@
 #include <vector>
 
 #include "kernels/kernel.h"
-
-#if defined(__x86_64__) && defined(__linux__) && !defined(__clang__)
-#define TORCH_ORT_CLONES __attribute__((target_clones("avx2", "default")))
-#else
-#define TORCH_ORT_CLONES
-#endif
+#include "kernels/simd.h"
 
 namespace torch_ort {
 namespace {
@@ -37,7 +32,7 @@ template <bool kSquares, class T>
 }
 
 template <bool kSquares>
-TORCH_ORT_CLONES double sum_run(const float* x, int64_t count) {
+double sum_run(const float* x, int64_t count) {
   double sum = 0;
   int64_t i = 0;
   while (i + kLanes <= count) {
@@ -52,15 +47,16 @@ TORCH_ORT_CLONES double sum_run(const float* x, int64_t count) {
 }
 
 template <bool kSquares>
-TORCH_ORT_CLONES void add_rows(double* __restrict sums, const float* x, int64_t rows, int64_t columns,
-                               int64_t stride) {
+void add_rows(double* sums, const float* x, int64_t rows, int64_t columns, int64_t stride) {
   for (; rows >= 8; rows -= 8, x += 8 * stride) {
+#pragma GCC ivdep
     for (int64_t c = 0; c < columns; ++c) {
       sums[c] += four_terms<kSquares, float>(x + c, stride) +
                  four_terms<kSquares, float>(x + c + 4 * stride, stride);
     }
   }
   for (; rows > 0; --rows, x += stride) {
+#pragma GCC ivdep
     for (int64_t c = 0; c < columns; ++c) sums[c] += term<kSquares, float>(x + c);
   }
 }
@@ -125,9 +121,9 @@ struct Layout {
     for (int64_t rows = begin ? run - begin % run : run; begin < end; begin += rows, rows = run) {
       rows = std::min(rows, end - begin);
       if (width == 1) {
-        *sums += sum_run<kSquares>(x + summed.offset(begin), rows);
+        *sums += vectorized<sum_run<kSquares>>(x + summed.offset(begin), rows);
       } else {
-        add_rows<kSquares>(sums, x + summed.offset(begin), rows, columns, width);
+        vectorized<add_rows<kSquares>>(sums, x + summed.offset(begin), rows, columns, width);
       }
     }
   }

@@ -1,5 +1,5 @@
 // 3x3 convolution by Winograd's F(4x4, 3x3): 36 products for each tile of 16 results, in place of 144.
-// Tensors have their channels last, in multiples of a vector. See torch_ort/compiler/winograd.py.
+// Tensors have their channels last, in multiples of a vector. See torch_ort/targets/cpu/winograd.py.
 #include "kernels/gemm.h"
 #include "kernels/planes.h"
 #include "runtime/memory.h"
@@ -63,7 +63,7 @@ struct Convolution {
 };
 
 // Writes one row of each of the kProducts matrices, which lie `step` apart.
-TORCH_ORT_STRIP_LOOP void transform_input(const Convolution& conv, Tile tile, float* to, int64_t step) {
+void transform_input(const Convolution& conv, Tile tile, float* to, int64_t step) {
   const Patch pixels = conv.patch(tile);
   for (int64_t channel = 0; channel < conv.channels; channel += kLanes) {
     std::array<Floats, kPatch> half[kPatch], line;
@@ -80,7 +80,7 @@ TORCH_ORT_STRIP_LOOP void transform_input(const Convolution& conv, Tile tile, fl
 }
 
 // The plain sums of a tile, for a vector of filters from `filter` on.
-TORCH_ORT_STRIP_LOOP void convolve_directly(const Convolution& conv, Tile tile, int64_t filter, Sums& sums) {
+void convolve_directly(const Convolution& conv, Tile tile, int64_t filter, Sums& sums) {
   const Patch pixels = conv.patch(tile);
   sums = {};
   for (int64_t channel = 0; channel < conv.channels; ++channel) {
@@ -103,8 +103,7 @@ inline bool are_finite(const Sums& sums) {
 }
 
 // Reads one row of each of the kProducts matrices, and finishes a tile of the result.
-TORCH_ORT_STRIP_LOOP void transform_output(const Convolution& shared, Tile tile, const float* from,
-                                           int64_t step) {
+void transform_output(const Convolution& shared, Tile tile, const float* from, int64_t step) {
   const Convolution conv = shared;  // No store can alias a copy.
   const int64_t rows = conv.rows - tile.row, columns = conv.columns - tile.column;
   const int64_t corner = (tile.image * conv.rows + tile.row) * conv.columns + tile.column;
@@ -119,7 +118,7 @@ TORCH_ORT_STRIP_LOOP void transform_output(const Convolution& shared, Tile tile,
     for (int i = 0; i < kTile; ++i) sums[i] = interpolate(half[i]);
     // The transforms spread a NaN or an infinity over the tile, and may overflow where plain sums do not.
     if (!are_finite(sums)) [[unlikely]]
-      convolve_directly(shared, tile, filter, sums);
+      vectorized<convolve_directly>(shared, tile, filter, sums);
     const Floats scale = Strip::load(conv.scale + filter), shift = Strip::load(conv.shift + filter);
     for (int i = 0; i < kTile && i < rows; ++i) {
       for (int j = 0; j < kTile && j < columns; ++j) {
@@ -183,7 +182,7 @@ struct Winograd {
     float* products = space + count * channels;
     context.parallel_for(count, 4 * kProducts * channels, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
-        transform_input(conv, conv.tile(first + i), space + i * channels, step);
+        vectorized<transform_input>(conv, conv.tile(first + i), space + i * channels, step);
     });
     context.parallel_for(kProducts, count * channels * filters / 4, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
@@ -193,7 +192,7 @@ struct Winograd {
     });
     context.parallel_for(count, 4 * kProducts * filters, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
-        transform_output(conv, conv.tile(first + i), products + i * filters, step);
+        vectorized<transform_output>(conv, conv.tile(first + i), products + i * filters, step);
     });
   }
 

@@ -1,6 +1,7 @@
 // The parts of the module torch_ort._C.
 #pragma once
 
+#include <pybind11/functional.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 

@@ -1,8 +1,8 @@
 // Defining ops from Python.
 #include <torch/csrc/jit/python/pybind_utils.h>
 
-#include "dispatch/definition.h"
 #include "python/bindings.h"
+#include "record/definition.h"
 
 namespace torch_ort {
 namespace {

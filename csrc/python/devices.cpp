@@ -5,17 +5,17 @@
 #include "device/generator.h"
 #include "device/recovery.h"
 #include "device/tensors.h"
-#include "dispatch/copy.h"
-#include "dispatch/modes.h"
-#include "dispatch/queue.h"
 #include "python/bindings.h"
+#include "record/copy.h"
+#include "record/modes.h"
+#include "record/submit.h"
 #include "runtime/lock.h"
 
 namespace torch_ort {
 namespace {
 
 using Locked = py::call_guard<Lock>;
-using WithoutGil = py::call_guard<py::gil_scoped_release>;
+using ReleasesGil = py::call_guard<py::gil_scoped_release>;
 
 c10::DeviceIndex checked(int64_t device) {
   check_index(device);
@@ -63,17 +63,17 @@ py::dict copy_of_stats() {
   };
   const Stats& all = stats();
   using namespace py::literals;
-  return py::dict("ops"_a = used(all.ops), "fallbacks"_a = used(all.fallbacks), "runs"_a = all.runs,
+  return py::dict("ops"_a = used(all.ops), "fallbacks"_a = used(all.fallbacks), "runs"_a = all.runs.load(),
                   "sessions_created"_a = all.sessions_created, "lowerings"_a = all.lowerings,
                   "provider_nodes"_a = used(all.provider_nodes), "cpu_nodes"_a = used(all.cpu_nodes));
 }
 
 }  // namespace
 
-void forget_lost_gradients() { recover("forget_lost_gradients"); }
-void abandon_step() { recover("abandon_step"); }
-
 void bind_devices(py::module_& m) {
+  forget_lost_gradients = [] { recover("forget_lost_gradients"); };
+  abandon_step = [] { recover("abandon_step"); };
+
   m.attr("MAX_DEVICES") = int{kMaxDevices};
   m.def("set_library_path", set_library_path);
   m.def("set_limits", set_limits);
@@ -98,25 +98,29 @@ void bind_devices(py::module_& m) {
 
   m.def(
       "flush", [](int64_t device, const std::string& reason) { flush(checked(device), reason.c_str()); },
-      WithoutGil());
+      ReleasesGil());
+  m.def(
+      "flush_own",
+      [](int64_t device, const std::string& reason) { flush_own(checked(device), reason.c_str()); },
+      ReleasesGil());
   m.def(
       "flush_as_one_call",
       [](int64_t device, const std::string& reason) { flush_as_one_call(checked(device), reason.c_str()); },
-      WithoutGil());
+      ReleasesGil());
   m.def("is_lost", is_lost, Locked());
-  m.def("require_value", require_value, WithoutGil());
+  m.def("require_value", require_value, ReleasesGil());
   m.def("refuse_allocations", refuse_allocations);
-  m.def("drop_stale_constants", drop_stale_constants, Locked());
+
   m.def("set_memory_fraction",
         [](int64_t device, double share) { set_memory_fraction(checked(device), share); });
   m.def("memory_fraction", [](int64_t device) { return memory_fraction(checked(device)); });
-  m.def("wait_for_autograd", wait_for_autograd, WithoutGil());
+  m.def("wait_for_autograd", wait_for_autograd, ReleasesGil());
   m.def("share", share);
   m.def("borrow", borrow);
 
   m.def("add_to_strict", [](int step) { return modes().strict += step; });
   m.def("add_to_immediate", [](int step) { return modes().immediate += step; });
-  m.def("exchange_stage", [](int stage) { return static_cast<int>(modes().stage.exchange(Warmth{stage})); });
+  m.def("exchange_stage", [](int stage) { return static_cast<int>(modes().stage.exchange(Stage{stage})); });
   m.def("stats", copy_of_stats, Locked());
   m.def("reset_stats", [] { stats().reset(); }, Locked());
 }

@@ -2,82 +2,97 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 
-#include "device/buffer.h"
+#include "execute/binding.h"
 #include "python/bindings.h"
-#include "runtime/lock.h"
+#include "record/submit.h"
 #include "runtime/optimizers.h"
-#include "runtime/session.h"
-#include "runtime/threads.h"
 #include "runtime/types.h"
 
 namespace torch_ort {
 namespace {
 
+// Tensors by name. An output that ORT is to allocate is undefined.
+using Feeds = std::vector<std::pair<std::string, at::Tensor>>;
+
+Feeds feeds_of(const py::dict& tensors, bool are_outputs) {
+  Feeds feeds;
+  for (auto [name, tensor] : tensors)
+    feeds.emplace_back(name.cast<std::string>(),
+                       are_outputs && tensor.is_none() ? at::Tensor() : tensor.cast<at::Tensor>());
+  return feeds;
+}
+
 // A session that runs on whole tensors, on the CPU or the device.
 class TensorSession {
  public:
-  TensorSession(std::shared_ptr<Provider> provider, const std::string& model, bool optimize, bool counted,
+  TensorSession(std::shared_ptr<Provider> provider, const std::string& model,
+                std::vector<std::string> optimizers, std::string kernel_domain, bool counted,
                 bool deterministic)
       : provider_(std::move(provider)),
         session_(*provider_, model,
-                 {.optimize = optimize, .counted = counted, .deterministic = deterministic}) {}
+                 {std::move(optimizers), std::move(kernel_domain), counted, deterministic}) {}
 
   const Counts& cpu_nodes() const { return session_.cpu_nodes(); }
 
-  std::vector<at::Tensor> run(const std::vector<std::pair<std::string, at::Tensor>>& feeds,
-                              const std::vector<std::pair<std::string, std::optional<at::Tensor>>>& fetches) {
+  std::vector<at::Tensor> run(const Feeds& feeds, const Feeds& fetches) const {
     Lock lock;
-    std::vector<const char*> input_names, output_names;
-    std::vector<at::Tensor> held;
-    std::vector<Ort::Value> inputs, outputs;
-    size_t nbytes = 0;
+    Wiring wiring;
+    std::vector<at::Tensor> tensors;
     for (const auto& [name, tensor] : feeds) {
-      input_names.push_back(name.c_str());
-      nbytes += tensor.nbytes();
+      wiring.inputs.push_back(tensors.size());
+      wiring.input_names.push_back(name.c_str());
       bool is_plain = tensor.is_contiguous() && (tensor.is_cpu() || tensor.storage_offset() == 0);
-      held.push_back(is_plain ? tensor : tensor.detach().clone(c10::MemoryFormat::Contiguous));
-      inputs.push_back(value_of(held.back(), /*is_output=*/false));
+      tensors.push_back(is_plain ? tensor : tensor.detach().clone(c10::MemoryFormat::Contiguous));
     }
     for (const auto& [name, tensor] : fetches) {
-      output_names.push_back(name.c_str());
-      TORCH_CHECK_VALUE(!tensor || (tensor->is_contiguous() && tensor->storage_offset() == 0),
+      wiring.outputs.push_back(tensors.size());
+      wiring.output_names.push_back(name.c_str());
+      TORCH_CHECK_VALUE(!tensor.defined() || (tensor.is_contiguous() && tensor.storage_offset() == 0),
                         "The tensor for output ", name, " must be contiguous and start its storage.");
-      outputs.push_back(tensor ? value_of(*tensor, /*is_output=*/true) : Ort::Value(nullptr));
+      tensors.push_back(tensor);
     }
-    std::optional<AwakePool> pool;
-    if (provider_->is_cpu() && session_.is_large(nbytes)) pool.emplace(/*for_many_ops=*/true);
-    session_.run(input_names, reinterpret_cast<const OrtValue* const*>(inputs.data()), output_names,
-                 reinterpret_cast<OrtValue**>(outputs.data()), nbytes);
-    pool.reset();
-    std::vector<at::Tensor> results;
-    for (size_t i = 0; i < fetches.size(); ++i) {
-      results.push_back(fetches[i].second ? *fetches[i].second : as_tensor(std::move(outputs[i])));
+    std::vector<BufferPtr> buffers;
+    std::vector<Need> needs;
+    for (const at::Tensor& tensor : tensors) {
+      Access access = buffers.size() < feeds.size() ? Access::Read : Access::Write;
+      if (const BufferPtr& buffer = buffers.emplace_back(checked_buffer(tensor)))
+        needs.push_back({buffer.get(), access});
     }
-    return results;
+
+    Reservation reservation(needs, "session");
+    std::vector<Binding> bindings(tensors.size());
+    size_t nbytes = 0;
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      if (tensors[i].defined()) bind(bindings[i], tensors[i], buffers[i].get(), i >= feeds.size());
+      if (i < feeds.size()) nbytes += bindings[i].nbytes;
+    }
+    Executor(*provider_, session_.is_large(nbytes)).run(session_, wiring, bindings);
+    for (int i : wiring.outputs) {
+      if (!tensors[i].defined()) tensors[i] = as_tensor(std::move(bindings[i].value));
+    }
+    return {tensors.begin() + feeds.size(), tensors.end()};
   }
 
  private:
-  Ort::Value value_of(const at::Tensor& tensor, bool is_output) {
+  // Null unless the tensor is on the device.
+  static BufferPtr checked_buffer(const at::Tensor& tensor) {
+    if (!tensor.defined()) return nullptr;
     TORCH_CHECK_TYPE(is_onnx_type(tensor.scalar_type()), "ONNX Runtime cannot take a tensor of ",
                      tensor.dtype());
     TORCH_CHECK(tensor.is_cpu() || tensor.is_privateuseone(), "Expected a tensor on cpu or ort, not ",
                 tensor.device());
-    const Block* block = tensor.is_cpu() ? nullptr : &contents(buffer_of(tensor.storage()), is_output);
-    return Ort::Value::CreateTensor((block ? block->memory() : Memory::host()).info(),
-                                    block ? block->data() : tensor.data_ptr(), tensor.nbytes(),
-                                    tensor.sizes().data(), tensor.dim(), element_type(tensor.scalar_type()));
+    return tensor.is_cpu() ? nullptr : pointer_to(buffer_of(tensor.storage()));
   }
 
-  const Block& contents(Buffer& buffer, bool is_output) {
-    flush(buffer.device, "session");
-    if (is_output) buffer.mark_written(/*is_whole=*/true);
-    buffer.check_readable();
-    Memory& memory = buffer.contents().memory();
-    if (&memory != &provider_->memory() && !(buffer.shared && memory.is_host())) {
-      TORCH_CHECK(!buffer.shared, "A tensor shared through DLPack cannot move to another provider's memory.");
-      buffer.hold(copy_to(provider_->memory(), buffer.block, buffer.nbytes), provider_);
-    }
-    return buffer.block;
+  void bind(Binding& binding, const at::Tensor& tensor, Buffer* buffer, bool is_output) const {
+    binding.reshape(tensor.sizes(), tensor.scalar_type());
+    if (!buffer) return binding.point_at(Memory::host(), static_cast<char*>(tensor.data_ptr()));
+    if (is_output) buffer->mark_written(/*is_whole=*/true);
+    buffer->check_readable();
+    const Block& block = binding.contents_of(*buffer, provider_->memory(), provider_);
+    TORCH_CHECK(!is_output || &block == &buffer->block,
+                "A tensor shared through DLPack cannot move to another provider's memory.");
+    binding.point_at(block.memory(), block.data());
   }
 
   static at::Tensor as_tensor(Ort::Value output) {
@@ -100,36 +115,65 @@ py::tuple memory_of(const Provider& provider) {
   return py::make_tuple(kinds[info.GetDeviceType()], info.GetDeviceId());
 }
 
+py::object target_of(const Provider& provider) {
+  return provider.target ? py::reinterpret_borrow<py::object>(provider.target.get()) : py::none();
+}
+
+void set_target(Provider& provider, py::object target) {
+  // The last tensor of a provider may go on any thread, in a forked child, or after Python has ended.
+  provider.target.reset(target.release().ptr(), [](PyObject* held) {
+    if (!Py_IsInitialized() || is_bad_fork()) return;
+    py::gil_scoped_acquire gil;
+    Py_DECREF(held);
+  });
+}
+
+// The provider behind a Python object, if nothing else holds it.
+Provider* only_held_by(PyObject* self) {
+  auto instance = reinterpret_cast<py::detail::instance*>(self)->get_value_and_holder();
+  if (!instance.holder_constructed()) return nullptr;
+  const auto& provider = instance.holder<std::shared_ptr<Provider>>();
+  return provider.use_count() == 1 ? provider.get() : nullptr;
+}
+
+// A target may refer to its provider, and Python's collector must see that cycle to free the two.
+void collect_with_target(PyHeapTypeObject* heap_type) {
+  PyTypeObject& type = heap_type->ht_type;
+  type.tp_flags |= Py_TPFLAGS_HAVE_GC;
+  type.tp_traverse = [](PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (Provider* provider = only_held_by(self)) Py_VISIT(provider->target.get());
+    return 0;
+  };
+  type.tp_clear = [](PyObject* self) {
+    if (Provider* provider = only_held_by(self)) provider->target.reset();
+    return 0;
+  };
+}
+
 }  // namespace
 
 void bind_sessions(py::module_& m) {
   using namespace py::literals;
-  py::class_<Provider, std::shared_ptr<Provider>>(m, "Provider")
+  py::class_<Provider, std::shared_ptr<Provider>>(m, "Provider", py::custom_type_setup(collect_with_target))
       .def_property_readonly("name", &Provider::name)
       .def_property_readonly("options", &Provider::options)
-      .def_property_readonly("is_cpu", &Provider::is_cpu)
+      .def_property_readonly("kind", &Provider::kind)
       .def_property_readonly("has_host_memory", [](const Provider& self) { return self.memory().is_host(); })
       .def_property_readonly("memory", memory_of)
-      .def("trusts",
-           [](const Provider& self, c10::ScalarType dtype) {
-             return self.trusted.contains(dtype) ? std::optional(self.trusted.at(dtype)) : std::nullopt;
-           })
-      .def("set_trust",
-           [](Provider& self, c10::ScalarType dtype, bool trusted) { self.trusted[dtype] = trusted; });
+      .def_property(
+          "is_thread_safe", [](const Provider& self) { return self.is_thread_safe.load(); },
+          [](Provider& self, bool is_safe) { self.is_thread_safe = is_safe; })
+      .def_property("target", target_of, set_target);
 
+  using Names = std::vector<std::string>;
   py::class_<TensorSession>(m, "Session")
-      .def(py::init<std::shared_ptr<Provider>, const std::string&, bool, bool, bool>(),
-           py::call_guard<Lock>(), "provider"_a, "model"_a, "optimize"_a = false, "counted"_a = true,
-           "deterministic"_a = false)
+      .def(py::init<std::shared_ptr<Provider>, const std::string&, Names, std::string, bool, bool>(),
+           py::call_guard<Lock>(), "provider"_a, "model"_a, "optimizers"_a = Names(), "kernel_domain"_a = "",
+           "counted"_a = true, "deterministic"_a = false)
       .def_property_readonly("cpu_nodes", &TensorSession::cpu_nodes)
       .def("run", [](TensorSession& self, const py::dict& feeds, const py::dict& fetches) {
-        std::vector<std::pair<std::string, at::Tensor>> inputs;
-        std::vector<std::pair<std::string, std::optional<at::Tensor>>> outputs;
-        for (auto [name, tensor] : feeds)
-          inputs.emplace_back(name.cast<std::string>(), tensor.cast<at::Tensor>());
-        for (auto [name, tensor] : fetches) {
-          outputs.emplace_back(name.cast<std::string>(), tensor.cast<std::optional<at::Tensor>>());
-        }
+        Feeds inputs = feeds_of(feeds, false), outputs = feeds_of(fetches, true);
         py::gil_scoped_release no_gil;
         return self.run(inputs, outputs);
       });

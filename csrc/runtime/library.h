@@ -11,6 +11,9 @@
 
 namespace torch_ort {
 
+// ORT's own provider, to which the others leave the nodes that they do not take.
+inline constexpr char kCpuProvider[] = "CPUExecutionProvider";
+
 // Names the library to load on first need.
 void set_library_path(std::string path);
 

@@ -2,20 +2,20 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sys/stat.h>
 
-#include <chrono>
 #include <utility>
 
 namespace torch_ort {
 namespace {
 
-// OpenMP does not say whether it had threads to end, but joining one takes longer than this.
-constexpr auto kTimeToJoin = std::chrono::microseconds(10);
 // Holding the threads keeps them alive, so only ending them shows whether they are still in use.
 constexpr int kRestartsBeforeHolding = 3, kHoldsBeforeEnding = 4096;
+// Counting threads takes two microseconds, so it is not done each time where there were none.
+constexpr int kEndingsBetweenCounts = 6;
 
 // Each thread that calls PyTorch has OpenMP threads of its own.
-thread_local int restarts = 0, holds_left = 0;
+thread_local int restarts = 0, holds_left = 0, endings_to_skip = 0;
 
 struct OpenMp {
   template <class Function>
@@ -38,13 +38,16 @@ const OpenMp& openmp() {
   return functions;
 }
 
-// Returns whether there were any.
-bool end_threads() {
+void end_threads() {
   constexpr int kSoftPause = 1;
-  if (!openmp().pause) return false;
-  auto start = std::chrono::steady_clock::now();
-  openmp().pause(kSoftPause);
-  return std::chrono::steady_clock::now() - start > kTimeToJoin;
+  if (openmp().pause) openmp().pause(kSoftPause);
+}
+
+// Linux gives this folder a link for each thread of the process.
+size_t count_threads() {
+  struct stat folder{};
+  stat("/proc/self/task", &folder);
+  return folder.st_nlink;
 }
 
 // A child would wait forever for threads that were only kept to be held.
@@ -72,12 +75,20 @@ QuietOpenMp::QuietOpenMp(bool may_hold) {
     held_ = 1;
     openmp().start_region([](void* held) { static_cast<std::atomic<int>*>(held)->wait(1); }, &held_, 0);
   } else {
-    bool recurs = end_threads() && may_hold && ++restarts % kRestartsBeforeHolding == 0;
-    holds_left = recurs && openmp().start_region ? kHoldsBeforeEnding : 0;
+    holds_left = 0;
+    if (may_hold && openmp().start_region && endings_to_skip-- == 0) threads_before_ = count_threads();
+    end_threads();
   }
 }
 
 QuietOpenMp::~QuietOpenMp() {
+  // OpenMP does not say whether it had threads to end, so they are counted. That waits until now, as the
+  // system lists a thread for a moment after it has been joined.
+  if (threads_before_) {
+    bool had_threads = count_threads() < *threads_before_;
+    endings_to_skip = had_threads ? 0 : kEndingsBetweenCounts;
+    if (had_threads && ++restarts % kRestartsBeforeHolding == 0) holds_left = kHoldsBeforeEnding;
+  }
   if (!held_.exchange(0)) return;
   held_.notify_all();
   openmp().end_region();

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
+#include <optional>
 #include <vector>
 
 namespace torch_ort {
@@ -23,6 +25,7 @@ class QuietOpenMp {
 
  private:
   std::atomic<int> held_{0};
+  std::optional<size_t> threads_before_;
 };
 
 }  // namespace torch_ort

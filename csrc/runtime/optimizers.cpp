@@ -4,26 +4,20 @@
 #include <c10/util/StringUtil.h>
 
 #include <algorithm>
+#include <mutex>
 
 #include "runtime/smallest_model.h"
 
 namespace torch_ort {
 namespace {
 
-// tests/test_optimizers.py has the evidence for each. The rule-based transformers are off as a whole, as
-// ORT does not say which rules they hold.
-constexpr std::string_view kAllowed[] = {
-    // Runs a node once, with the kernel that would have run it each time.
-    "ConstantFolding",
-    // Applies Relu or Clip to each finished sum, and keeps NaN. compiler/fences.py hides other activations.
-    "ConvActivationFusion",
-    // The blocked layout only reorders sums, given finite filters (compiler/filters.py) and no convolution
-    // that reads padded channels (compiler/fences.py).
-    "NchwcTransformer",
-};
+using Names = std::vector<std::string>;
 
 // Widening a weight makes it up to four times as large. A result beyond that is cheaper made than kept.
 constexpr size_t kMostGrowth = 4, kAlwaysFoldedBytes = 4 << 20;
+
+// Sessions that are created at once may log to the same counts.
+std::mutex log_mutex;
 
 // Reads lines such as "GraphTransformer ConstantFolding modified: 1 with status: OK".
 void count_change(void* changes, OrtLoggingLevel, const char*, const char*, const char*,
@@ -33,6 +27,7 @@ void count_change(void* changes, OrtLoggingLevel, const char*, const char*, cons
   size_t end = line.starts_with(kBefore) ? line.find(kAfter) : line.npos;
   if (end == line.npos) return;
   std::string name(line.substr(kBefore.size(), end - kBefore.size()));
+  std::lock_guard guard(log_mutex);
   (*static_cast<Counts*>(changes))[name] += line.substr(end + kAfter.size()).starts_with('1');
 }
 
@@ -58,18 +53,29 @@ Counts optimizers_at(GraphOptimizationLevel level, const std::vector<std::string
   return names;
 }
 
-// ORT takes only a list of what to leave out, so the names come from its log. None, if that fails.
-std::vector<std::string> find_unwanted() {
-  Counts unavoidable = optimizers_at(ORT_DISABLE_ALL);
+// How ORT is told to run some optimizers and no others.
+struct Selection {
+  GraphOptimizationLevel level = ORT_DISABLE_ALL;
+  Names disabled;
+};
+
+// ORT takes only a list of what to leave out, so the names come from its log. If that fails, all are off.
+Selection select(const Names& allowed) {
+  Counts unavoidable = optimizers_at(ORT_DISABLE_ALL), all = optimizers_at(ORT_ENABLE_ALL);
   auto unwanted = [&](const Counts& names) {
-    std::vector<std::string> found;
+    Names found;
     for (const auto& [name, _] : names) {
-      if (!unavoidable.contains(name) && !std::ranges::count(kAllowed, name)) found.push_back(name);
+      if (!unavoidable.contains(name) && !std::ranges::count(allowed, name)) found.push_back(name);
     }
     return found;
   };
-  std::vector<std::string> names = unwanted(optimizers_at(ORT_ENABLE_ALL));
-  if (!names.empty() && unwanted(optimizers_at(ORT_ENABLE_ALL, names)).empty()) return names;
+  Names disabled = unwanted(all);
+  Counts basic = optimizers_at(ORT_ENABLE_BASIC, disabled);
+  // Past the basic level a provider may bring rewrites of its own, which this log does not show.
+  auto needs_more = [&](const std::string& name) { return all.contains(name) && !basic.contains(name); };
+  auto level = std::ranges::any_of(allowed, needs_more) ? ORT_ENABLE_ALL : ORT_ENABLE_BASIC;
+  if (!disabled.empty() && unwanted(level == ORT_ENABLE_ALL ? optimizers_at(level, disabled) : basic).empty())
+    return {level, disabled};
   TORCH_WARN("ort cannot choose among the optimizers of ONNX Runtime ", runtime_version(),
              ", so all are off, and convolutions will run more slowly.");
   return {};
@@ -77,15 +83,19 @@ std::vector<std::string> find_unwanted() {
 
 }  // namespace
 
-void allow_optimizers(Ort::SessionOptions& options, GraphOptimizationLevel level, size_t nbytes) {
-  static const auto& unwanted = *new auto(find_unwanted());
-  if (unwanted.empty()) return;
-  configure(options, level, unwanted, counted_changes);
+void allow_optimizers(Ort::SessionOptions& options, const Names& allowed, size_t nbytes) {
+  static auto& selections = *new std::map<Names, Selection>;
+  auto found = selections.find(allowed);
+  if (found == selections.end()) found = selections.emplace(allowed, select(allowed)).first;
+  const auto& [level, disabled] = found->second;
+  if (level == ORT_DISABLE_ALL) return;
+  configure(options, level, disabled, counted_changes);
   options.AddConfigEntry("optimization.constant_folding_max_output_size_in_bytes",
                          std::to_string(std::max(kMostGrowth * nbytes, kAlwaysFoldedBytes)).c_str());
 }
 
-Counts& optimizer_changes() {
+Counts optimizer_changes() {
+  std::lock_guard guard(log_mutex);
   if (!counted_changes) counted_changes = new Counts;
   return *counted_changes;
 }

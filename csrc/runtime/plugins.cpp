@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <memory>
+#include <mutex>
 
 namespace torch_ort {
 namespace {
@@ -38,6 +39,7 @@ std::vector<Ort::ConstEpDevice> load(const std::string& name, const std::string&
     if (plugin.path == path) return plugin.devices;
   }
   Ort::Env& env = environment();
+  std::lock_guard guard(plugin_mutex());
   auto before = env.GetEpDevices();
   try {
     env.RegisterExecutionProviderLibrary(name.c_str(), path);
@@ -81,6 +83,11 @@ void register_plugin(const std::string& name, const std::string& given_path, con
       plugins().try_emplace(device.EpName(), Plugin{path, defaults, named(devices, device.EpName())});
     }
   }
+}
+
+std::shared_mutex& plugin_mutex() {
+  static std::shared_mutex mutex;
+  return mutex;
 }
 
 const Plugin* find_plugin(const std::string& name) {

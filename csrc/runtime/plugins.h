@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <shared_mutex>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,9 @@ struct Plugin {
 // by the names that it gives itself. Libraries are never unloaded: ORT would crash in their live sessions.
 void register_plugin(const std::string& name, const std::string& path, const Options& defaults,
                      const std::string& entry_symbol);
+
+// ORT reads its lists of plugins, unguarded, while it creates a session. So that takes this shared.
+std::shared_mutex& plugin_mutex();
 
 // Null for a provider that is built into ORT. Throws, listing the others, if there is no such provider.
 const Plugin* find_plugin(const std::string& name);

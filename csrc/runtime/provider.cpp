@@ -5,15 +5,12 @@
 #include <cstdlib>
 #include <unordered_map>
 
+#include "runtime/lock.h"
 #include "runtime/session.h"
 #include "runtime/smallest_model.h"
 
 namespace torch_ort {
 namespace {
-
-// Unless told so, OpenVINO's plugin computes float32 in 16 bits on hardware that can.
-constexpr const char* kOpenVinoInFloat32 =
-    R"({"CPU": {"INFERENCE_PRECISION_HINT": "f32"}, "GPU": {"INFERENCE_PRECISION_HINT": "f32"}})";
 
 auto& pool() {
   static auto* instances = new std::map<std::pair<std::string, Options>, std::shared_ptr<Provider>>;
@@ -42,13 +39,15 @@ Memory& memory_of(Ort::ConstEpDevice device) {
 
 }  // namespace
 
-Provider::Provider(std::string name, Options options, const Plugin* plugin)
-    : name_(std::move(name)), options_(std::move(options)) {
+Provider::Provider(std::string name, Options options, const Plugin* plugin, const DefaultOptions& defaults)
+    : name_(std::move(name)), kind_(name_), options_(std::move(options)) {
   environment();
   if (is_cpu()) return;
   if (!plugin) check_can_load(name_);
   try {
     if (plugin) device_ = choose_device(*plugin, options_);
+    if (device_) kind_ = device_->EpName();
+    if (defaults) defaults_ = defaults(kind_);
     first_session_ = std::make_unique<Session>(*this, kSmallestModel, Session::Settings{.counted = false});
     if (device_) memory_ = &memory_of(*device_);
   } catch (const Ort::Exception& error) {
@@ -58,20 +57,19 @@ Provider::Provider(std::string name, Options options, const Plugin* plugin)
 
 Provider::~Provider() {
   if (is_bad_fork()) {  // Releasing a session may wait for threads that the child does not have.
-    new auto(std::pair(std::move(programs), std::move(first_session_)));
+    new auto(std::move(first_session_));
     return;
   }
-  programs.reset();
+  Lock lock;
+  for (const auto& release : at_end_) release();
+  first_session_.reset();
   if (!memory_->is_host()) memory_->empty_cache();
 }
 
 void Provider::append_to(Ort::SessionOptions& session) const {
   std::unordered_map<std::string, std::string> options(options_.begin(), options_.end());
-  std::string_view kind = device_ ? device_->EpName() : name_.c_str();
-  // Unless told so, CUDA's provider rounds the factors of float32 products to 11 bits.
-  if (kind.starts_with("CUDA") || kind.starts_with("Cuda")) options.try_emplace("use_tf32", "0");
+  options.insert(defaults_.begin(), defaults_.end());
   if (device_) {
-    if (kind.starts_with("OpenVINO")) options.try_emplace("load_config", kOpenVinoInFloat32);
     session.AppendExecutionProvider_V2(environment(), {*device_}, options);
   } else if (name_ == "CUDAExecutionProvider") {
     Ort::CUDAProviderOptions cuda;
@@ -86,18 +84,19 @@ void Provider::append_to(Ort::SessionOptions& session) const {
   }
 }
 
-std::shared_ptr<Provider> acquire_provider(const std::string& name, const Options& given) {
+std::shared_ptr<Provider> acquire_provider(const std::string& name, const Options& given,
+                                           const DefaultOptions& defaults) {
   const Plugin* plugin = find_plugin(name);
   Options options = given;
   if (plugin) options.insert(plugin->defaults.begin(), plugin->defaults.end());
   auto key = std::pair(name, options);
   if (auto found = pool().find(key); found != pool().end()) return found->second;
-  auto created = std::make_shared<Provider>(name, options, plugin);
+  auto created = std::make_shared<Provider>(name, options, plugin, defaults);
   return pool()[key] = created;
 }
 
 const std::shared_ptr<Provider>& cpu_provider() {
-  static auto* provider = new auto(std::make_shared<Provider>(kCpuProvider, Options{}, nullptr));
+  static auto* provider = new auto(std::make_shared<Provider>(kCpuProvider, Options{}, nullptr, nullptr));
   return *provider;
 }
 

@@ -2,8 +2,11 @@
 
 #include <malloc.h>
 
+#include <chrono>
 #include <optional>
 
+#include "runtime/kernels.h"
+#include "runtime/lock.h"
 #include "runtime/optimizers.h"
 #include "runtime/threads.h"
 
@@ -15,20 +18,6 @@ constexpr size_t kLargeRunBytes = 256 << 10;
 constexpr auto kLongRun = std::chrono::microseconds(150);
 // Trimming walks the whole heap, which takes longer than creating a small session.
 constexpr size_t kWorthTrimming = 1 << 20;
-
-std::vector<const OrtCustomOp*>& kernels() {
-  static std::vector<const OrtCustomOp*> all;
-  return all;
-}
-
-OrtCustomOpDomain* kernel_domain() {
-  static auto* domain = [] {
-    auto* made = new Ort::CustomOpDomain("torch_ort");
-    for (const OrtCustomOp* kernel : kernels()) made->Add(kernel);
-    return made;
-  }();
-  return *domain;
-}
 
 // Each constant is given as a file in memory, the one way that ORT reads it where it lies.
 void add_constants(Ort::SessionOptions& options, Session::Settings& settings) {
@@ -46,14 +35,11 @@ void add_constants(Ort::SessionOptions& options, Session::Settings& settings) {
   options.AddExternalInitializersFromFilesInMemory(settings.constant_names, data, sizes);
 }
 
-void optimize(Ort::SessionOptions& options, const Provider& provider, std::string_view model,
-              const Session::Settings& settings) {
+void optimize(Ort::SessionOptions& options, std::string_view model, const Session::Settings& settings) {
   size_t largest = model.size();
   for (const Ort::Value& constant : settings.constants)
     largest = std::max(largest, constant.GetTensorSizeInBytes());
-  // Convolutions may be rewritten only where the compiler has prepared them: in its own CPU programs.
-  bool is_prepared = provider.is_cpu() && !settings.constants.empty();
-  allow_optimizers(options, is_prepared ? ORT_ENABLE_ALL : ORT_ENABLE_BASIC, largest);
+  allow_optimizers(options, settings.optimizers, largest);
 }
 
 // ORT's optimizers make passing copies of constants, some in the arena and some on the C library's heap.
@@ -69,30 +55,36 @@ void release_free_pages(const std::vector<Ort::Value>& constants) {
 
 Session::Session(const Provider& provider, std::string_view model, Settings settings)
     : settings_(std::move(settings)) {
-  Ort::Env& env = environment();
+  environment();
   Ort::SessionOptions options;
   // A memory pattern is kept for every shape ever seen, and offsets pointers that may be handles.
   options.DisablePerSessionThreads().DisableMemPattern().DisableCpuMemArena();
   options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
-  if (settings_.optimize) optimize(options, provider, model, settings_);
+  if (!settings_.optimizers.empty()) optimize(options, model, settings_);
   options.SetDeterministicCompute(settings_.deterministic);
   options.AddConfigEntry("session.use_env_allocators", "1");
   options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
-  if (provider.is_cpu()) options.Add(kernel_domain());
+  if (!settings_.kernel_domain.empty()) options.Add(kernels_in_domain(settings_.kernel_domain));
   provider.append_to(options);
-  if (!settings_.constants.empty()) {
-    add_constants(options, settings_);
-    release_free_pages(settings_.constants);
-  }
-  if (settings_.optimize)
-    last_duration_ = std::chrono::nanoseconds::max();  // Its weights are not counted as data.
+  if (!settings_.constants.empty()) add_constants(options, settings_);
+  // Its weights are not counted as data.
+  was_long_ = !settings_.optimizers.empty() || !settings_.constants.empty();
+  create(provider, model, options);
+  count_nodes(provider);
+}
+
+void Session::create(const Provider& provider, std::string_view model, Ort::SessionOptions& options) {
+  std::optional<Unlocked> unlocked;
+  if (provider.is_thread_safe) unlocked.emplace();
+  WithoutGil without_gil;
+  std::shared_lock plugins_stay(plugin_mutex());
+  release_free_pages(settings_.constants);
   if (settings_.packed) {
-    session_ = Ort::Session(env, model.data(), model.size(), options, *settings_.packed);
+    session_ = Ort::Session(environment(), model.data(), model.size(), options, *settings_.packed);
   } else {
-    session_ = Ort::Session(env, model.data(), model.size(), options);
+    session_ = Ort::Session(environment(), model.data(), model.size(), options);
   }
   release_free_pages(settings_.constants);
-  count_nodes(provider);
 }
 
 void Session::count_nodes(const Provider& provider) {
@@ -114,20 +106,20 @@ void Session::count_as_left_to_cpu() {
   std::swap(provider_nodes_, cpu_nodes_);
 }
 
-bool Session::is_large(size_t nbytes) const { return nbytes > kLargeRunBytes || last_duration_ > kLongRun; }
+bool Session::is_large(size_t nbytes) const { return nbytes > kLargeRunBytes || was_long_; }
 
 void Session::run(std::span<const char* const> input_names, const OrtValue* const* inputs,
-                  std::span<const char* const> output_names, OrtValue** outputs, size_t nbytes) {
+                  std::span<const char* const> output_names, OrtValue** outputs, size_t nbytes) const {
+  static const OrtRunOptions* options =
+      Ort::RunOptions().release();  // Given none, ORT makes them for each run.
   stats().runs += settings_.counted;
   std::optional<AwakePool> pool;
   if (is_large(nbytes)) pool.emplace();
   auto start = std::chrono::steady_clock::now();
-  Ort::ThrowOnError(Ort::GetApi().Run(session_, nullptr, input_names.data(), inputs, input_names.size(),
+  Ort::ThrowOnError(Ort::GetApi().Run(session_, options, input_names.data(), inputs, input_names.size(),
                                       output_names.data(), output_names.size(), outputs));
-  last_duration_ = std::chrono::steady_clock::now() - start;
+  was_long_.store(std::chrono::steady_clock::now() - start > kLongRun, std::memory_order_relaxed);
 }
-
-void add_kernel(const OrtCustomOp* kernel) { kernels().push_back(kernel); }
 
 bool cpu_has_kernels(std::string_view model) {
   try {

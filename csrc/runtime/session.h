@@ -1,7 +1,7 @@
 // One ONNX model, ready to run on a provider.
 #pragma once
 
-#include <chrono>
+#include <atomic>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,8 +15,10 @@ namespace torch_ort {
 class Session {
  public:
   struct Settings {
-    // Whether the allowed optimizers run. That pays with constant weights, and otherwise only costs time.
-    bool optimize = false;
+    // The only ones of ORT's optimizers that may run.
+    std::vector<std::string> optimizers;
+    // The domain under which the model names our kernels, if it has any.
+    std::string kernel_domain;
     bool counted = true;
     bool deterministic = false;
     // The data of the model's external initializers, which must outlive the session.
@@ -26,11 +28,13 @@ class Session {
     std::shared_ptr<Ort::PrepackedWeightsContainer> packed;
   };
 
+  // Needs the Lock, which it lets go meanwhile if the provider allows.
   Session(const Provider& provider, std::string_view model, Settings settings);
 
   // An output that is null is allocated by ORT, on the host. `nbytes` is about how much data goes in and out.
+  // Threads may run one session at once.
   void run(std::span<const char* const> input_names, const OrtValue* const* inputs,
-           std::span<const char* const> output_names, OrtValue** outputs, size_t nbytes);
+           std::span<const char* const> output_names, OrtValue** outputs, size_t nbytes) const;
 
   // Whether a run is likely to be worth waking the pool for.
   bool is_large(size_t nbytes) const;
@@ -43,16 +47,14 @@ class Session {
   void count_as_left_to_cpu();
 
  private:
+  void create(const Provider& provider, std::string_view model, Ort::SessionOptions& options);
   void count_nodes(const Provider& provider);
 
   Settings settings_;
   Ort::Session session_{nullptr};
   Counts provider_nodes_, cpu_nodes_;
-  std::chrono::nanoseconds last_duration_{0};
+  mutable std::atomic<bool> was_long_{false};
 };
-
-// Adds kernels to every later session on the CPU provider.
-void add_kernel(const OrtCustomOp* kernel);
 
 // Whether ORT's CPU provider has a kernel for each node of `model`.
 bool cpu_has_kernels(std::string_view model);

@@ -1,5 +1,6 @@
 #include "runtime/threads.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -33,19 +34,35 @@ class Parking {
     output_ = Ort::Value::CreateTensor(memory, &numbers_[1], 1, &size, 1);
   }
 
-  void wake() {
-    std::unique_lock lock(mutex_);
-    ++users_;
-    lock.unlock();
-    woken_.notify_all();
-  }
+  void wake() { count_users(+1); }
 
   void park(bool at_once) {
     lingers_ = !at_once;
+    count_users(-1);
+  }
+
+  void release_for_good() {
+    std::lock_guard lock(mutex_);
+    is_ending_ = true;
+    woken_.notify_all();
+  }
+
+ private:
+  static constexpr const char *kInputName = "x", *kOutputName = "y";
+
+  // More spinning threads than processors would wait for each other's turns on them.
+  int to_hold() const {
+    if (is_ending_) return 0;
+    return users_ == 0 ? thread_count() - 1 : std::min<int>(users_, thread_count()) - 1;
+  }
+
+  void count_users(int change) {
     std::unique_lock lock(mutex_);
-    if (--users_ > 0) return;
-    int missing = thread_count() - 1 - std::exchange(parked_, thread_count() - 1);
+    users_ += change;
+    int missing = to_hold() - parked_;
+    parked_ += std::max(missing, 0);
     lock.unlock();
+    if (missing < 0) woken_.notify_all();
     is_submitting = true;
     while (missing-- > 0) {
       Ort::Status status(Ort::GetApi().RunAsync(session_, nullptr, &kInputName, as_array(input_), 1,
@@ -54,9 +71,6 @@ class Parking {
     }
     is_submitting = false;
   }
-
- private:
-  static constexpr const char *kInputName = "x", *kOutputName = "y";
 
   static OrtValue** as_array(Ort::Value& value) { return reinterpret_cast<OrtValue**>(&value); }
 
@@ -68,7 +82,7 @@ class Parking {
     }
     std::unique_lock lock(self.mutex_);
     // A pool whose queues are full runs the task on the thread that submits it.
-    self.woken_.wait(lock, [&] { return self.users_ > 0 || is_submitting; });
+    self.woken_.wait(lock, [&] { return self.parked_ > self.to_hold() || is_submitting; });
     --self.parked_;
   }
 
@@ -81,6 +95,7 @@ class Parking {
   std::atomic<bool> lingers_{true};
   // The threads that are held, or have a task waiting that will hold them.
   int parked_ = 0;
+  bool is_ending_ = false;
 };
 
 Parking& parking() {
@@ -88,7 +103,7 @@ Parking& parking() {
     auto* made = new Parking;
     // Some builds of ORT join their threads at exit.
     std::atexit([] {
-      if (!is_bad_fork()) parking().wake();
+      if (!is_bad_fork()) parking().release_for_good();
     });
     return made;
   }();

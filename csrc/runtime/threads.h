@@ -8,7 +8,8 @@
 namespace torch_ort {
 
 // While one exists, ORT's pool spins between nodes and PyTorch's OpenMP threads are stopped. At other times
-// the pool sleeps, and ORT does all its work on the calling thread. Needs the Lock.
+// the pool sleeps, and ORT does all its work on the calling thread. Each further thread that has one takes
+// the place of one of the pool's.
 class AwakePool {
  public:
   explicit AwakePool(bool for_many_ops = false);

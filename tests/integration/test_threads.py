@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from helpers import run_python
 from networks import batch, mlp, step, train
 
 
@@ -32,6 +33,22 @@ def test_parallel_host_work_between_steps():
         host += 1
         assert (host.to("ort") @ weight).mean().item() == count
     assert torch.get_num_threads() == threads
+
+
+def test_pytorchs_threads_are_not_started_anew_for_every_step():
+    run_python(
+        """
+        import os, torch, torch_ort
+
+        weight, host, seen = torch.eye(384, device="ort"), torch.zeros(384, 384), []
+        for _ in range(100):
+            host += 1
+            seen.append(set(os.listdir("/proc/self/task")))
+            (host.to("ort") @ weight).mean().item()
+        assert seen[-1] == seen[-10]
+        """,
+        env={"OMP_NUM_THREADS": "2"},
+    )
 
 
 def test_current_device_and_stream_belong_to_a_thread(test_provider):

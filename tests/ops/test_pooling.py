@@ -89,18 +89,6 @@ def test_adaptive_avg_pool(size, device):
     assert_matches_cpu(lambda x: F.adaptive_avg_pool2d(x, size), x, device=device, grad=0 not in size)
 
 
-def test_unused_indices_are_not_computed():
-    from torch_ort.graph.proto import model_proto
-    from torch_ort.lower import Graph
-    from torch_ort.ops.max_pooling import max_pool2d
-
-    g = Graph(own_kernels=True)
-    results = max_pool2d(g, g.value(torch.float32, [1, 1, 4, 4]), [2], [], [0], [1], False)
-    for used in results[:1], results:
-        (node,) = model_proto(g.nodes_for(used), used).graph.node
-        assert len(node.output) == len(used)
-
-
 def test_integer_input_is_refused():
     with pytest.raises(NotImplementedError, match="not implemented for"):
         F.adaptive_max_pool2d(torch.ones(1, 4, 4, dtype=torch.int32, device=torch_ort.device()), 2)

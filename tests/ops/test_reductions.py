@@ -147,7 +147,7 @@ def test_cumprod_stays_zero_before_factors_that_overflow():
 
 @pytest.mark.parametrize("p", [0, 0.5, 1, 2, 3, inf])
 def test_distances_in_parts(monkeypatch, p):
-    monkeypatch.setattr(torch_ort.ops.vector_norms, "_MOST_DIFFERENCES", 50)
+    monkeypatch.setattr(torch_ort.ops.reducing.vector_norms, "_MOST_DIFFERENCES", 50)
     a, b = torch.randn(2, 1, 5, 3), torch.randn(3, 4, 3)
     assert_matches_cpu(torch.cdist, a, b, p, grad=True)
     assert_matches_cpu(torch.pdist, torch.cat([b[0], b[0, :1]]), p, grad=True)

@@ -11,7 +11,7 @@ from .draft import Draft
 from .oracle import plain_convolutions
 from .program import Program, Setting
 
-# The device's rules (csrc/dispatch/programs.cpp): how large weights must be, the run in which it first
+# The device's rules (csrc/execute/freezing.cpp): how large weights must be, the run in which it first
 # freezes them, and how many runs it waits once it has seen them written.
 _FROZEN_BYTES, _RUNS_TO_FREEZE, _RUNS_TO_REFREEZE = 16 << 10, 4, 17
 

@@ -3,7 +3,7 @@ import torch
 from helpers import run_python
 
 import torch_ort
-from torch_ort.compiler.constants import Constants
+from torch_ort.compiler import pipeline
 
 from .check import check
 from .compare import difference, renewed
@@ -35,13 +35,12 @@ def test_a_wrong_kernel_is_found_and_shrunk_to_a_script(test_provider):
 
 
 def test_a_slight_fault_of_frozen_programs_is_found(monkeypatch):
-    def freeze_wrongly(trace, frozen):
-        for node in trace.g.nodes:
-            if frozen and node.op == "Gemm":
+    def freeze_wrongly(name, graph):
+        if name == "legalize" and graph.frozen:
+            for node in graph.each("Gemm"):
                 node.attrs["alpha"] = 1 + 2**-20
-        return Constants(trace, frozen)
 
-    monkeypatch.setattr("torch_ort.compiler.program.Constants", freeze_wrongly)
+    monkeypatch.setattr(pipeline, "watchers", [freeze_wrongly])
     device = renewed(torch_ort.device())
     report = next(filter(None, (check(seed, {"cpu": device}) for seed in range(10))))
     renewed(device)

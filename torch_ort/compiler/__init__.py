@@ -1,7 +1,7 @@
 """What C++ calls when its caches miss: it turns recorded ops into ORT sessions."""
 
 from .diagnose import diagnose
-from .program import compile_program
-from .rule import compile_rule, parameter_kinds
+from .outline import compile_outline, parameter_kinds
+from .plan import compile_plan
 
-__all__ = ["compile_program", "compile_rule", "diagnose", "parameter_kinds"]
+__all__ = ["compile_outline", "compile_plan", "diagnose", "parameter_kinds"]

@@ -1,42 +1,39 @@
 """Finds the values that failed a check on data. A graph that runs only says whether any did."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 
 from .. import _C
 from ..graph import Value, hint
-from .legalize import legalize
-from .trace import Recording, Trace
+from ..graph.builder import sources
+from ..lower.records import Recording
+from ..lower.trace import Trace
+from ..passes.draft import Draft
+from .export import Contents, standard_model
 
 
-def diagnose(
-    recording: tuple[Any, ...], own_kernels: bool, position: int, contents: Callable[[int], bytes | None]
-) -> tuple[type[Exception], str]:
-    """The error of the check at `position`, given a way to read the storage in each slot."""
-    trace = Trace(Recording(*recording), own_kernels, addressable=True)
+def diagnose(recording: Recording, position: int, contents: Contents) -> tuple[type[Exception], str]:
+    """The error of the check at `position`."""
+    trace = Trace(recording, addressable=True)
     check = trace.g.checks[position]
     if check.culprits is None:
         return check.error, check.message
-    numbers = {
-        name: _evaluate(trace, culprit, contents) if isinstance(culprit, Value) else hint(culprit)
-        for name, culprit in check.culprits().items()
-    }
+    culprits = check.culprits()
+    numbers = {name: hint(x) for name, x in culprits.items() if not isinstance(x, Value)}
+    if values := {name: x for name, x in culprits.items() if isinstance(x, Value)}:
+        numbers |= zip(
+            values, _evaluate(Draft(trace.g, values.values(), trace.inputs), contents), strict=True
+        )
     return check.error, check.message.format(**numbers)
 
 
-def _evaluate(trace: Trace, value: Value, contents: Callable[[int], bytes | None]) -> object:
-    from ..graph.proto import model_proto, sources
-
-    nodes = legalize(trace.g, trace.g.nodes_for([value]))
-    for known in (*sources(nodes), *(output for node in nodes for output in node.outputs)):
-        known.fix()
-    feeds = {}
-    for source in filter(trace.inputs.__contains__, sources(nodes)):
-        slot, offset = trace.inputs[source]
-        start, size = hint(offset) * source.dtype.itemsize, int(source.numel) * source.dtype.itemsize
-        data = bytearray((contents(slot) or b"")[start : start + size])
-        feeds[source.name] = torch.frombuffer(data, dtype=source.dtype).view([int(n) for n in source.shape])
-    session = _C.Session(_C.cpu_provider(), model_proto(nodes, [value]).SerializeToString(), counted=False)
-    return session.run(feeds, {value.name: None})[0].item()
+def _evaluate(graph: Draft, contents: Contents) -> list[object]:
+    model, arrays = standard_model(graph, contents)
+    feeds = {
+        x.name: torch.frombuffer(bytearray(arrays[x.name].tobytes()), dtype=x.dtype).view(
+            arrays[x.name].shape
+        )
+        for x in sources(graph.nodes)
+        if x.name in arrays
+    }
+    session = _C.Session(_C.cpu_provider(), model.SerializeToString(), counted=False)
+    return [result.item() for result in session.run(feeds, dict.fromkeys(x.name for x in graph.outputs))]

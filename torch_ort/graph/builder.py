@@ -8,11 +8,14 @@ from typing import Any
 
 import torch
 
-from .shapes import broadcast, wrap_dim
+from .primitive import Primitive
+from .shapes import Shape, broadcast, wrap_dim
 from .symbols import Int, Number, Sym, identity, known
 from .value import Value
 
 OPSET = 21
+PRIMITIVE = "primitive"
+"""The domain of a node that holds one. No model has it."""
 
 _PREDICATES = frozenset({"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "IsNaN", "IsInf"})
 _BROADCASTING = _PREDICATES | frozenset(
@@ -34,10 +37,31 @@ class Node:
     outputs: list[Value] = field(default_factory=list)
     has_optional_outputs: bool = False
     """Whether the outputs after the first are left out of a model that uses none of them."""
+    primitive: Primitive | None = None
+    """What it computes, if it is no ONNX node yet."""
+    key: object = None
+    """What its builder finds it by."""
 
     @property
     def operands(self) -> list[Value]:
         return [value for value in self.inputs if value is not None]
+
+    def set_inputs(self, inputs: list[Value | None]) -> None:
+        self.inputs = inputs
+        if self.primitive is not None:
+            self.primitive = self.primitive.with_operands(inputs)
+
+
+def is_elementwise(op: str) -> bool:
+    return op in _BROADCASTING
+
+
+def implied_shape(op: str, shapes: Iterable[Sequence[Int]]) -> Shape | None:
+    """The shape of an ONNX op's result, if it follows from those of its operands alone."""
+    if op not in _BROADCASTING and op not in _SHAPE_PRESERVING:
+        return None
+    first, *others = shapes
+    return broadcast(first, *others) if others and op in _BROADCASTING else tuple(first)
 
 
 class Builder:
@@ -93,10 +117,7 @@ class Builder:
         values = [x if x is None or isinstance(x, Value) else self.scalar(x, like) for x in inputs]
         present = [x for x in values if x is not None]
         if shape is None and all(x.has_shape for x in present):
-            if op in _BROADCASTING:
-                shape = present[0].shape if len(present) == 1 else broadcast(*[x.shape for x in present])
-            elif op in _SHAPE_PRESERVING:
-                shape = present[0].shape
+            shape = implied_shape(op, [x.shape for x in present])
         dtype = dtype or (torch.bool if op in _PREDICATES else like)
         return self.node(op, values, [(dtype, shape)], **attrs)[0]
 
@@ -111,14 +132,44 @@ class Builder:
         """Adds a node, given the dtype and shape of each output. Attributes that are None are left out."""
         assert not self.symbolic or all(s is not None for _, s in outputs), f"{op} needs a shape"
         attrs = {name: _plain(a) for name, a in attrs.items() if a is not None}
+        if op == "Transpose" and "perm" not in attrs and inputs[0] is not None and inputs[0].has_shape:
+            attrs["perm"] = list(range(inputs[0].rank))[::-1]  # Its default, which passes need spelt out.
         key = (op, domain, len(outputs), repr(attrs), *inputs)
         if key not in self._built:
-            node = self._built[key] = Node(op, list(inputs), attrs, domain)
-            node.outputs = [self.value(dtype, shape) for dtype, shape in outputs]
-            for output in node.outputs:
-                output.node = node
-            self.nodes.append(node)
-        return self._built[key].outputs
+            self._built[key] = self.add(Node(op, list(inputs), attrs, domain, key=key), outputs)
+        return self._built[key]
+
+    def primitive(self, primitive: Primitive) -> list[Value]:
+        if (key := primitive.identity()) not in self._built:
+            node = Node(
+                type(primitive).__name__, [*primitive.operands], {}, PRIMITIVE, primitive=primitive, key=key
+            )
+            self._built[key] = self.add(node, primitive.results())
+        return self._built[key]
+
+    def add(self, node: Node, outputs: Sequence[tuple[torch.dtype, Sequence[Int] | None]]) -> list[Value]:
+        """Gives `node` new outputs, even if an equal node has been built."""
+        node.outputs = [self.value(dtype, shape) for dtype, shape in outputs]
+        for output in node.outputs:
+            output.node = node
+        self.nodes.append(node)
+        return node.outputs
+
+    def forget(self, node: Node) -> None:
+        """Makes sure that an edited node is not given out again for the inputs that it was built with."""
+        self._built.pop(node.key, None)
+        node.key = None
+
+    def alias(self, value: Value) -> Value:
+        """A new name for `value`."""
+        shape = value.shape if value.has_shape else None
+        return self.add(Node("Identity", [value], {}), [(value.dtype, shape)])[0]
+
+    def rebuilt(self, node: Node, inputs: Sequence[Value | None], dtype: torch.dtype) -> list[Value]:
+        """The results of a node like `node` on `inputs` of the same shapes. An ONNX node's have `dtype`."""
+        if node.primitive is not None:
+            return node.primitive.with_operands(inputs).outputs
+        return self.node(node.op, inputs, [(dtype, v.shape) for v in node.outputs], node.domain, **node.attrs)
 
     def where(
         self, condition: Value, a: Value | Number, b: Value | Number, dtype: torch.dtype | None = None
@@ -158,7 +209,17 @@ def prune(nodes: Sequence[Node], outputs: Iterable[Value]) -> list[Node]:
     return kept[::-1]
 
 
+def sources(nodes: Iterable[Node]) -> list[Value]:
+    """The values that the ordered `nodes` read and do not compute: inputs and constants."""
+    found: dict[Value, None] = {}
+    computed: set[Value] = set()
+    for node in nodes:
+        found.update((v, None) for v in node.operands if v not in computed)
+        computed.update(node.outputs)
+    return list(found)
+
+
 def _plain(attribute: Any) -> Any:
     if isinstance(attribute, list | tuple):
         return [_plain(a) for a in attribute]
-    return attribute.pin() if isinstance(attribute, Sym) else attribute
+    return attribute.fix() if isinstance(attribute, Sym) else attribute

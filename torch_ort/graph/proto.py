@@ -1,13 +1,14 @@
 """Turns nodes into ONNX's protocol buffers. Importing this imports `onnx`, so it waits for first need."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+import numpy as np
 import onnx
 import torch
 from onnx import TensorProto, helper
 
-from .builder import OPSET, Node
+from .builder import OPSET, Node, sources
 from .symbols import Sym, known
 from .value import Value
 
@@ -28,18 +29,8 @@ ELEMENT_TYPES: dict[torch.dtype, int] = {
 }
 
 
-def is_constant(value: Value) -> bool:
-    return value.numbers is not None and not any(isinstance(known(n), Sym) for n in value.numbers)
-
-
-def sources(nodes: Iterable[Node]) -> list[Value]:
-    """The values that the ordered `nodes` read and do not compute: inputs and constants."""
-    found: dict[Value, None] = {}
-    computed: set[Value] = set()
-    for node in nodes:
-        found.update((v, None) for v in node.operands if v not in computed)
-        computed.update(node.outputs)
-    return list(found)
+def numpy_dtype(value: Value) -> np.dtype:
+    return helper.tensor_dtype_to_np_dtype(ELEMENT_TYPES[value.dtype])
 
 
 def initializer(value: Value) -> TensorProto:
@@ -87,7 +78,7 @@ def model_proto(
     graph = model.graph
     graph.name = "torch_ort"
     for value in sources(nodes):
-        if is_constant(value):
+        if value.is_constant:
             graph.initializer.append(initializer(value))
         elif value in external:
             dims, kind = [int(n) for n in value.shape], ELEMENT_TYPES[value.dtype]

@@ -1,11 +1,16 @@
 """Arithmetic on symbolic shapes."""
 
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
 from .symbols import Int, hint, holds, known, select
 
 Shape: TypeAlias = tuple[Int, ...]
+
+
+def volume(sizes: Sequence[Int]) -> Int:
+    return math.prod(sizes)  # type: ignore[type-var]
 
 
 def same(a: Sequence[Int], b: Sequence[Int]) -> bool:

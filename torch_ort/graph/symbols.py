@@ -2,7 +2,7 @@
 
 A `Sym` computes like a Python number and remembers its formula. Whatever Python learns of it, through `if`,
 `int()` or `float()`, becomes a guard, and the graph is reused wherever its guards hold. C++ evaluates the
-formulas (csrc/dispatch/formulas.h).
+formulas (csrc/record/formulas.h).
 """
 
 from __future__ import annotations
@@ -23,7 +23,9 @@ def _power(a: float, b: float) -> float:
     try:
         return math.pow(a, b)
     except (ValueError, OverflowError):
-        return math.nan
+        if a < 0 and b % 1:
+            return math.nan
+        return math.copysign(math.inf, a) if b % 2 == 1 else math.inf
 
 
 # Hints only choose branches. Where C++ would compute another value, the guard on that branch fails.
@@ -50,18 +52,22 @@ class Symbols:
     """The formulas and guards of one graph."""
 
     def __init__(self) -> None:
-        self._formulas: dict[tuple[Any, ...], Sym] = {}
+        self._formulas: dict[object, Sym] = {}
         self.guards: dict[int, Sym] = {}
 
     def input(self, position: int, value: Plain) -> Sym:
         """The number at `position` among those that the graph is called with, which is now `value`."""
-        return self.formula("input", (), value, position)
+        return self._once(("input", position), "input", (), value, position)
 
     def constant(self, value: Plain) -> Sym:
-        return self.formula("constant", (), value, repr(value))
+        # 1, 1.0 and True are equal keys, and so are 0.0 and -0.0.
+        return self._once(value if type(value) is int else repr(value), "constant", (), value)
 
-    def formula(self, op: str, args: tuple[Sym, ...], value: Plain, tag: object = None) -> Sym:
-        key = (op, tag, *[a.id for a in args])
+    def formula(self, op: str, args: tuple[Sym, ...], value: Plain) -> Sym:
+        """`args` are one to three."""
+        return self._once((op, args[0].id, args[len(args) // 2].id, args[-1].id), op, args, value)
+
+    def _once(self, key: object, op: str, args: tuple[Sym, ...], value: Plain, tag: int | None = None) -> Sym:
         found = self._formulas.get(key)
         if found is None:
             found = self._formulas[key] = Sym(self, len(self._formulas), op, args, value, tag)
@@ -88,18 +94,19 @@ class Code:
 
     def register(self, number: Number) -> int:
         root = number if isinstance(number, Sym) else self._symbols.constant(number)
-        done, pending = self._registers, [root]
+        done = self._registers
+        needed, pending = {}, [root]
         while pending:  # Not recursive: a size can be the sum of thousands of others.
-            sym = pending.pop()
-            if sym.id in done:
-                continue
-            if missing := [a for a in sym.args if a.id not in done]:
-                pending += [sym, *missing]
-                continue
-            first: list[Any] = [done[a.id] for a in sym.args] or [sym.tag if sym.op == "input" else sym.hint]
-            a, b, c = [*first, 0, 0][:3]
-            done[sym.id] = len(self.instructions)
-            self.instructions.append((sym.op, a, b, c))
+            if (sym := pending.pop()).id not in done and sym.id not in needed:
+                needed[sym.id] = sym
+                pending += sym.args
+        for id in sorted(needed):  # A formula is younger than its arguments.
+            sym, done[id] = needed[id], len(self.instructions)
+            if args := sym.args:
+                second, third = args[len(args) // 2], args[-1]
+                self.instructions.append((sym.op, done[args[0].id], done[second.id], done[third.id]))
+            else:
+                self.instructions.append((sym.op, sym.hint if sym.tag is None else sym.tag, 0, 0))
         return done[root.id]
 
 
@@ -109,7 +116,7 @@ class Sym:
     __slots__ = ("args", "equal", "hint", "id", "op", "symbols", "tag")
 
     def __init__(
-        self, symbols: Symbols, id: int, op: str, args: tuple[Sym, ...], hint: Plain, tag: object
+        self, symbols: Symbols, id: int, op: str, args: tuple[Sym, ...], hint: Plain, tag: int | None
     ) -> None:
         self.symbols, self.id, self.op, self.args, self.hint, self.tag = symbols, id, op, args, hint, tag
         self.equal: Sym | None = None
@@ -132,22 +139,22 @@ class Sym:
         test.equal = self.symbols.constant(test.hint)
         return bool(test.hint)
 
-    def pin(self) -> Any:
+    def fix(self) -> Any:
         """The present value, to which the graph is specialised."""
         bool(self == self.hint if self.hint == self.hint else self != self)
         return self.hint
 
     def __index__(self) -> int:
-        return operator.index(self.pin())
+        return operator.index(self.fix())
 
     def __int__(self) -> int:
-        return int(self.pin())
+        return int(self.fix())
 
     def __float__(self) -> float:
-        return float(self.pin())
+        return float(self.fix())
 
     def __hash__(self) -> int:
-        return hash(self.pin())
+        return hash(self.fix())
 
     def __repr__(self) -> str:
         return repr(self.hint)
@@ -223,14 +230,14 @@ def _lift(symbols: Symbols, x: Number) -> Sym:
 def _apply(op: str, a: Any, b: Any) -> Any:
     if not isinstance(a, _NUMBERS) or not isinstance(b, _NUMBERS):
         return NotImplemented
-    a, b = known(a), known(b)
+    a, b = a.known() if type(a) is Sym else a, b.known() if type(b) is Sym else b
     if not isinstance(a, Sym):
         if not isinstance(b, Sym):
             return _HINTS[op](a, b)
         if op in ("add", "mul", "and", "or", "eq"):
             a, b = b, a
     symbols = a.symbols if isinstance(a, Sym) else b.symbols
-    x, y = hint(a), hint(b)
+    x, y = a.hint if type(a) is Sym else a, b.hint if type(b) is Sym else b
     if op in ("div", "pow") or isinstance(x, float) or isinstance(y, float):
         if op in ("floordiv", "mod", "and", "or"):
             raise TypeError(f"{op} of symbolic floats is not supported")
@@ -256,6 +263,11 @@ def known(x: Any) -> Any:
 def hint(x: Any) -> Any:
     """The present value of `x`, with no guard: only for a choice between equally right graphs."""
     return x.hint if type(x) is Sym else x
+
+
+def fix(*numbers: Number) -> list[Any]:
+    """The present values of `numbers`, to which the graph is specialised."""
+    return [n.fix() if type(n) is Sym else n for n in numbers]
 
 
 def holds(condition: Number) -> bool:

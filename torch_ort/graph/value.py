@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
@@ -13,6 +13,8 @@ from .symbols import Int, Number, Sym, hint, known
 
 if TYPE_CHECKING:
     from .builder import Builder, Node
+
+_Kind = TypeVar("_Kind")
 
 
 def _operator(op: str, swap: bool = False) -> Callable[[Value, Value | Number], Value]:
@@ -67,6 +69,16 @@ class Value:
     def is_float(self) -> bool:
         return self.dtype.is_floating_point
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether its elements are the same in every run."""
+        return self.numbers is not None and not any(isinstance(known(n), Sym) for n in self.numbers)
+
+    @property
+    def number(self) -> Number | None:
+        """Its one element, if it has no dims, the host knows it, and 16 bits do not round it."""
+        return None if self.numbers is None or self.rank or self.dtype.itemsize == 2 else self.numbers[0]
+
     def fix(self) -> None:
         """Replaces its symbols by their present values."""
         self._shape = tuple(map(hint, self.shape))
@@ -75,6 +87,10 @@ class Value:
     def made_by(self, op: str) -> Node | None:
         """The node that computes this value, if it is an `op`."""
         return self.node if self.node is not None and self.node.op == op else None
+
+    def primitive(self, kind: type[_Kind]) -> _Kind | None:
+        """The primitive that computes this value, if it is of that `kind`."""
+        return self.node.primitive if self.node and isinstance(self.node.primitive, kind) else None
 
     def source(self, op: str) -> Value:
         """The first operand of the `op` that computes this value; failing that, the value itself."""

@@ -9,32 +9,15 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _C
-from ..graph import Number, Sym, Value, hint
+from ..graph import HALVES, Number, Sym, Value, hint
 from ..graph.shapes import broadcast, inverse, same
 from .context import Graph, Out, Result, Unsupported
+from .halves import narrowed
+from .records import Argument, Description, NumberType, TensorType
 from .registry import LOWERINGS
 from .views import View
 
-HALVES = (torch.float16, torch.bfloat16)
-_MEMORY_FORMATS = [
-    torch.contiguous_format,
-    torch.preserve_format,
-    torch.channels_last,
-    torch.channels_last_3d,
-]
 _EXACT = {"bool": torch.bool, "int": torch.int64, "float": torch.float64}
-
-
-class Description(NamedTuple):
-    """A call as C++ describes it (csrc/dispatch/signature.h). Its numbers are listed apart, as bits."""
-
-    lowering: int
-    name: str
-    default_dtype: torch.dtype
-    arguments: list[Any]
-    results: list[tuple[int, int] | None]
-    """The dtype and rank of each result that the meta kernel gave."""
-    may_approximate: bool
 
 
 def symbols_of(g: Graph, words: Sequence[int]) -> Callable[[str], Sym]:
@@ -50,9 +33,10 @@ def symbols_of(g: Graph, words: Sequence[int]) -> Callable[[str], Sym]:
     return take
 
 
-def take_view(take: Callable[[str], Sym], dtype: int, rank: int) -> View:
+def take_view(take: Callable[[str], Sym], tensor: TensorType) -> View:
+    rank = tensor.rank
     numbers = [take("int") for _ in range(2 * rank + 2)]
-    return View(_C.dtype(dtype), tuple(numbers[:rank]), tuple(numbers[rank:-2]), numbers[-2], numbers[-1])
+    return View(tensor.dtype, tuple(numbers[:rank]), tuple(numbers[rank:-2]), numbers[-2], numbers[-1])
 
 
 class _Scalar(NamedTuple):
@@ -71,22 +55,19 @@ class Call:
         self._key = take("int")
         self._arguments = [self._decode(argument, take) for argument in description.arguments]
         self.results = [
-            r and Result(_C.dtype(r[0]), tuple(take("int") for _ in range(r[1]))) for r in description.results
+            Result(r.dtype, tuple(take("int") for _ in range(r.rank))) if r else None
+            for r in description.results
         ]
 
-    def _decode(self, argument: Any, take: Callable[[str], Sym]) -> Any:
+    def _decode(self, argument: Argument, take: Callable[[str], Sym]) -> Any:
         match argument:
             case list():
                 return [self._decode(item, take) for item in argument]
-            case tuple(("tensor", dtype, rank)):
-                self.views.append(take_view(take, dtype, rank))
+            case TensorType():
+                self.views.append(take_view(take, argument))
                 return self.views[-1]
-            case tuple(("number", kind, dtype)):
-                return _Scalar(take(kind), _EXACT[kind] if dtype is None else _C.dtype(dtype), dtype is None)
-            case tuple(("dtype", code)):
-                return _C.dtype(code)
-            case tuple(("memory_format", code)):
-                return _MEMORY_FORMATS[code]
+            case NumberType(kind=kind, dtype=dtype):
+                return _Scalar(take(kind), dtype or _EXACT[kind], dtype is None)
         return argument
 
     def _take_key(self) -> Sym:
@@ -133,6 +114,7 @@ class Call:
 
         given = self._arguments[: len(lowering.parameters)]
         arguments = [convert(argument, position) for position, argument in enumerate(given)]
+        checks = len(g.checks)
         returned = lowering.function(g, *arguments)
         returned = returned if isinstance(returned, list | tuple) else [] if returned is None else [returned]
         outs = [Out(r) if isinstance(r, Value) else r for r in returned]
@@ -141,7 +123,15 @@ class Call:
                 if lowering.elementwise:
                     self._spread(out, shape, order)
                 self._settle(out, position)
+        self._round([out for out in outs if out], has_effects=bool(g.writes) or len(g.checks) > checks)
         return outs
+
+    def _round(self, outs: Sequence[Out], has_effects: bool) -> None:
+        values, dtypes = [out.value for out in outs], [out.dtype or out.value.dtype for out in outs]
+        if outs and self.g.dtype in HALVES and self.lowering.widen and not has_effects:
+            values = narrowed(values, dtypes, self.g.dtype)
+        for out, value, dtype in zip(outs, values, dtypes, strict=True):
+            out.value = value.cast(dtype)
 
     def _widen(self, value: Value) -> Value:
         return value.cast(torch.float32) if self.lowering.widen and value.dtype in HALVES else value
@@ -212,7 +202,6 @@ class Call:
             out.dtype = self.g.dtype if widened else out.value.dtype
         if out.dtype.is_complex:
             raise Unsupported
-        out.value = out.value.cast(out.dtype)
 
 
 def _kind(dtype: torch.dtype) -> int:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import torch
 
-from ..graph import Builder, Int, Node, Number, Value, smax
+from ..graph import Builder, Int, Number, Value
 from ..graph.shapes import Shape
 from ..graph.symbols import Symbols
+from ..primitives.indices import CheckedIndex, failure_flag
+from ..primitives.named_kernel import NamedKernel
 from .views import View
-
-KERNEL_DOMAIN = "torch_ort"
 
 
 class Unsupported(Exception):
@@ -61,11 +61,12 @@ class Graph(Builder):
 
     symbolic = True
 
-    def __init__(self, own_kernels: bool) -> None:
+    own_kernels = False
+    """No lowering knows where it will run. This and the argument remain for those that ask."""
+
+    def __init__(self, own_kernels: bool = False) -> None:
         super().__init__()
         self.symbols = Symbols()
-        self.own_kernels = own_kernels
-        """Whether the graph runs on the CPU provider, which has the kernels of csrc/kernels."""
         self.checks: list[Check] = []
         self.weights: list[Value] = []
         self.approximable: dict[Value, bool] = {}
@@ -81,17 +82,10 @@ class Graph(Builder):
         self.writes: dict[int, Value] = {}
         self.key_source: Callable[[], Int] = int
 
-    def alias(self, value: Value) -> Value:
-        """A new name for `value`."""
-        alias = self.value(value.dtype, value.shape)
-        alias.node = Node("Identity", [value], {}, outputs=[alias])
-        self.nodes.append(alias.node)
-        return alias
-
     def where(
         self, condition: Value, a: Value | Number, b: Value | Number, dtype: torch.dtype | None = None
     ) -> Value:
-        """ORT's Where keeps a -0 only in its last operand. In float32 our fused kernel takes its place."""
+        """ORT's Where keeps a -0 only in its last operand."""
         where = super().where
         if not isinstance(a, Value) or a.dtype != torch.float64:
             return where(condition, a, b, dtype)
@@ -121,28 +115,18 @@ class Graph(Builder):
         self, ok: Value, message: str, error: type[Exception] = RuntimeError, culprits: Culprits | None = None
     ) -> None:
         """Raises by the next read unless all of `ok` is true. The graph runs on, so it must stay harmless."""
-        failed = self.op("Cast", ~ok, dtype=torch.int32, to=torch.int32).reduce("ReduceMax")
-        self.checks.append(Check(failed.reshape([1]), error, f"{self.op_name}: {message}", culprits))
+        self.check_flag(failure_flag(ok), message, error, culprits)
+
+    def check_flag(
+        self, failed: Value, message: str, error: type[Exception], culprits: Culprits | None
+    ) -> None:
+        """`check`, for the flag that a primitive gives."""
+        self.checks.append(Check(failed, error, f"{self.op_name}: {message}", culprits))
 
     def first_where(self, condition: Value, x: Value) -> Value:
         """The first element of `x` at which `condition` holds, for the message of a check."""
         flags = condition.cast(torch.int32).reshape([x.numel])
         return x.reshape([x.numel]).gather(0, self.op("ArgMax", flags, shape=[1], dtype=torch.int64))
-
-    def checking_kernel(
-        self,
-        op: str,
-        inputs: Sequence[Value],
-        results: Sequence[tuple[torch.dtype, Shape]],
-        message: str,
-        error: type[Exception],
-        culprits: Culprits | None = None,
-        **attrs: object,
-    ) -> list[Value]:
-        """The `results` of one of our kernels, whose last output says whether a check failed."""
-        *values, failed = self.node(op, inputs, [*results, (torch.int32, [1])], KERNEL_DOMAIN, **attrs)
-        self.checks.append(Check(failed, error, f"{self.op_name}: {message}", culprits))
-        return values
 
     def checked_index(
         self, index: Value, size: Int, message: str, error: type[Exception] = IndexError, wrap: bool = False
@@ -151,33 +135,26 @@ class Graph(Builder):
 
         The first bad one and the size fill `{index}` and `{size}` in `message`, or else follow it.
         """
-        given = index = index.cast(torch.int64)
+        index = index.cast(torch.int64)
         if "{index}" not in message:
             message += ": got index {index} for size {size}"
 
         def culprits() -> dict[str, Value | Int]:
-            outside = (given < (-size if wrap else 0)) | (given >= size)
-            return {"index": self.first_where(outside, given), "size": size}
+            outside = (index < (-size if wrap else 0)) | (index >= size)
+            return {"index": self.first_where(outside, index), "size": size}
 
-        if self.own_kernels:
-            inputs, result = [index, self.scalar(size, torch.int64)], (index.dtype, index.shape)
-            (safe,) = self.checking_kernel(
-                "CheckedIndex", inputs, [result], message, error, culprits, wrap=int(wrap)
-            )
-            return safe
-        if wrap:
-            index = self.where(index < 0, index + size, index)
-        safe = self.op("Clip", index, 0, smax(size - 1, 0))
-        self.check(safe.eq(index) & (index < size), message, error, culprits)
+        safe, failed = CheckedIndex(index, size, wrap).outputs
+        self.check_flag(failed, message, error, culprits)
         return safe
 
     def weight(self, *values: Value | None) -> None:
         """Says that ORT is faster with these as constants, which they become if they stop changing."""
         self.weights += [value for value in values if value is not None]
 
-    def approximate(self, value: Value) -> Value:
-        """Lets `value` be computed less exactly, if every op that asks for it `may_approximate`."""
-        self.approximable[value] = self.may_approximate and self.approximable.get(value, True)
+    def approximate(self, value: Value, allowed: bool | None = None) -> Value:
+        """Lets `value` be computed less exactly, if each op that asks for it is `allowed` to."""
+        allowed = self.may_approximate if allowed is None else allowed
+        self.approximable[value] = allowed and self.approximable.get(value, True)
         return value
 
     def random_key(self) -> Int:
@@ -187,8 +164,5 @@ class Graph(Builder):
     def kernel(
         self, op: str, inputs: Sequence[Value | None], twins: Sequence[Value], **attrs: object
     ) -> list[Value]:
-        """Our own kernel `op` on the CPU provider and float32; else `twins`, the same in standard ONNX."""
-        floats = [v.dtype for v in (*inputs, *twins) if v is not None and v.is_float]
-        if not self.own_kernels or any(dtype != torch.float32 for dtype in floats):
-            return list(twins)
-        return self.node(op, inputs, [(t.dtype, t.shape) for t in twins], KERNEL_DOMAIN, **attrs)
+        """Our kernel `op` on a target that runs those; elsewhere `twins`, the same in standard ONNX."""
+        return NamedKernel(op, inputs, twins, [*attrs.items()]).outputs

@@ -91,12 +91,12 @@ def lowering(
 
     def register(function: Function) -> Function:
         for op in map(_overload, ops):
-            rule = promote or ("common" if elementwise else None)
+            promotion = promote or ("common" if elementwise else None)
             schema = op._schema
             _C.register_lowering(
                 schema.name, schema.overload_name, len(LOWERINGS), elementwise, meta, fits, host
             )
-            LOWERINGS.append(Lowering(op, function, elementwise, rule, keep, factor, widen))
+            LOWERINGS.append(Lowering(op, function, elementwise, promotion, keep, factor, widen))
         return function
 
     return register

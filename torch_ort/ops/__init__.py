@@ -1,7 +1,5 @@
-"""The ops of the device, a file per family. Importing a file defines its ops."""
+"""The ops of the device: a folder for each area, a file for each family. Importing a file defines its ops."""
 
-import importlib
-import pkgutil
+from .._modules import import_all
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+import_all(__name__)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..custom_ops import define_op
 from ..lower import Graph, Value, require, wrap_dim
-from ._sums import mean
+from ..primitives.sums import mean
 
 
 def _save_gemm(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

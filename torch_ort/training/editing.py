@@ -11,8 +11,8 @@ from onnx import helper
 
 from ..graph import Builder, Node, Value
 from ..graph.proto import ELEMENT_TYPES, node_proto
-from . import inference
-from .inference import Dims
+from . import shape_inference
+from .shape_inference import Dims
 from .topology import ancestors, defined_names, reads
 
 OLDEST_OPSET = 11
@@ -57,7 +57,7 @@ class Editor:
             dtype = DTYPES.get(kind.tensor_type.elem_type)
             if dtype is None:
                 raise RuntimeError(f"{name!r} is not a tensor of a numeric type that ONNX can infer.")
-            self._values[name] = self.g.value(dtype, _static(inference.dims_of(kind)), name)
+            self._values[name] = self.g.value(dtype, _static(shape_inference.dims_of(kind)), name)
         return self._values[name]
 
     def type(self, name: str) -> onnx.TypeProto:
@@ -71,7 +71,7 @@ class Editor:
     def infer(self) -> None:
         """Finds the types anew. Needed only after a change to the model's existing nodes."""
         unknown = dict.fromkeys(defined_names(self.graph), onnx.TypeProto())
-        self._types = unknown | inference.infer_types(self.model, self._declared)
+        self._types = unknown | shape_inference.infer_types(self.model, self._declared)
 
     def dims(self, value: Value) -> Dims | None:
         """The static and dynamic sizes of `value`, which this commits; None if even its rank is unknown."""
@@ -79,7 +79,7 @@ class Editor:
             return cast(Dims, value.shape)
         if value.node is not None:
             self.commit(value)
-        return inference.dims_of(self.type(value.name))
+        return shape_inference.dims_of(self.type(value.name))
 
     def rank(self, value: Value) -> int:
         dims = self.dims(value)
@@ -91,7 +91,7 @@ class Editor:
 
     def constant(self, value: Value) -> np.ndarray | None:
         """The elements of a value in the model, if they do not depend on its inputs."""
-        return inference.constant(self.model, value.name)
+        return shape_inference.constant(self.model, value.name)
 
     def shaped_like(self, value: Value, like: Value) -> Value:
         """`value`, known from now on to have the type and shape of `like`."""
@@ -138,7 +138,7 @@ class Editor:
                 kind = _tensor_type(value.dtype, self.dims(value))
             elif (kind := self._declared.get(source) or self.type(source)).HasField("tensor_type"):
                 kind = helper.make_tensor_type_proto(
-                    kind.tensor_type.elem_type, _lasting(inference.dims_of(kind))
+                    kind.tensor_type.elem_type, _lasting(shape_inference.dims_of(kind))
                 )
             infos.append(helper.make_value_info(name, kind))
             if name != source:
@@ -182,7 +182,7 @@ def _lasting(dims: Sequence[int | str | None] | None) -> list[int | str | None] 
     """`dims` without the names that inference invented."""
     if dims is None:
         return None
-    return [None if isinstance(d, str) and d.startswith(inference.INVENTED) else d for d in dims]
+    return [None if isinstance(d, str) and d.startswith(shape_inference.INVENTED) else d for d in dims]
 
 
 def _tensor_type(dtype: torch.dtype, dims: Sequence[int | str | None] | None) -> onnx.TypeProto:

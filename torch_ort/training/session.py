@@ -8,9 +8,10 @@ import onnx.version_converter
 from torch import Tensor
 
 from .. import _C
+from ..targets import Target, target_of
 from .editing import OLDEST_OPSET, Editor
-from .fusion import fused_copy
-from .simplify import drop_identities, fence_casts, read_transposed_in_place
+from .rewriting import rewritten_copy
+from .simplify import drop_identities, fence_casts
 
 
 def edit_copy(model: onnx.ModelProto) -> Editor:
@@ -27,13 +28,16 @@ class GraphSession:
         editor.prune()
         constants = {tensor.name for tensor in editor.graph.initializer}
         self.input_names = [x.name for x in editor.graph.input if x.name not in constants]
-        model = fused_copy(editor) if provider.is_cpu else copy.deepcopy(editor.model)
-        if provider.is_cpu:
-            read_transposed_in_place(model, editor)
+        target = target_of(provider)
+        model = rewritten_copy(editor, target.model_passes)
         drop_identities(model.graph)
         fence_casts(model.graph)
         self._session = _C.Session(
-            provider, model.SerializeToString(), optimize=True, deterministic=deterministic
+            provider,
+            model.SerializeToString(),
+            optimizers=Target.optimizers,  # A target's own need the compiler's fences.
+            kernel_domain=target.kernel_domain,
+            deterministic=deterministic,
         )
 
     def run(self, feeds: Mapping[str, Tensor], fetches: dict[str, Tensor | None]) -> list[Tensor]:

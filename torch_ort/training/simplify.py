@@ -3,39 +3,7 @@
 import onnx
 from onnx import helper
 
-from .editing import Editor
-from .inference import dims_of
-from .topology import ancestors, reads
-
-_CONTRIB = "com.microsoft"
-
-
-def read_transposed_in_place(model: onnx.ModelProto, editor: Editor) -> None:
-    """Turns the Transposes that products read into their flags, for the CPU provider."""
-    graph = model.graph
-    sources = {n.output[0]: n.input[0] for n in graph.node if _is(n, "Transpose") and _swaps_last_dims(n)}
-
-    def is_float_matrix(name: str) -> bool:
-        kind = editor.type(name)
-        return kind.tensor_type.elem_type == onnx.TensorProto.FLOAT and len(dims_of(kind) or ()) > 1
-
-    for node in graph.node:
-        if not _is(node, "Gemm", "MatMul") or sources.keys().isdisjoint(node.input[:2]):
-            continue
-        if node.op_type == "MatMul":
-            if not all(map(is_float_matrix, node.input)):
-                continue
-            node.op_type, node.domain = "FusedMatMul", _CONTRIB
-        attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-        for position, flag in enumerate(("transA", "transB")):
-            if node.input[position] in sources:
-                node.input[position] = sources[node.input[position]]
-                attributes[flag] = int(not attributes.get(flag))
-        del node.attribute[:]
-        node.attribute.extend(helper.make_attribute(name, a) for name, a in attributes.items())
-    if all(entry.domain != _CONTRIB for entry in model.opset_import):
-        model.opset_import.add(domain=_CONTRIB, version=1)
-    _keep_nodes(graph, set(ancestors(graph.node, [output.name for output in graph.output])))
+from .topology import reads
 
 
 def drop_identities(graph: onnx.GraphProto) -> None:
@@ -61,7 +29,7 @@ def drop_identities(graph: onnx.GraphProto) -> None:
 
 
 def fence_casts(graph: onnx.GraphProto) -> None:
-    """Puts an Identity between two Casts, which ORT would otherwise merge (compiler/fences.py)."""
+    """Puts an Identity between two Casts, which ORT would otherwise merge (passes/fences.py)."""
     casts = {node.output[0] for node in graph.node if _is(node, "Cast")}
     for position in reversed(range(len(graph.node))):
         node = graph.node[position]
@@ -72,11 +40,6 @@ def fence_casts(graph: onnx.GraphProto) -> None:
 
 def _is(node: onnx.NodeProto, *ops: str) -> bool:
     return node.op_type in ops and node.domain in ("", "ai.onnx")
-
-
-def _swaps_last_dims(node: onnx.NodeProto) -> bool:
-    perm = [d for attribute in node.attribute for d in attribute.ints]
-    return perm == [*range(len(perm) - 2), len(perm) - 1, len(perm) - 2]
 
 
 def _keep_nodes(graph: onnx.GraphProto, positions: set[int]) -> None:

@@ -9,7 +9,7 @@ import torch
 from onnx import helper
 from torch import Tensor
 
-from ..inference import dims_of
+from ..shape_inference import dims_of
 from .loader import OrtDataLoader
 
 

@@ -8,7 +8,7 @@ import onnx
 import onnx.inliner
 
 from ...graph import Value
-from .. import dynamic, inference
+from .. import dynamic, shape_inference
 from ..editing import DTYPES, Editor
 from ..topology import ancestors, defined_names, describe, reads, squeezed_by
 from .rule import RULES, Gradients, Op, key
@@ -85,7 +85,7 @@ def _inline(editor: Editor, nodes: Collection[onnx.NodeProto]) -> bool:
     if not chosen:
         return False
     # The body of a standard function depends on the types of its operands.
-    copy = inference.skeleton(model)
+    copy = shape_inference.skeleton(model)
     del copy.graph.value_info[:]
     for name in defined_names(model.graph):
         copy.graph.value_info.add(name=name, type=editor.type(name))

@@ -6,7 +6,7 @@ import torch
 
 from ...graph import Value
 from .. import dynamic
-from ..inference import Dims
+from ..shape_inference import Dims
 from .rule import Gradients, Op
 
 

@@ -9,7 +9,7 @@ from onnx import helper
 
 from ...graph import Value
 from ..editing import Editor
-from ..inference import Dims
+from ..shape_inference import Dims
 
 
 class Op:

@@ -1,0 +1,194 @@
+#include "execute/flush.h"
+
+#include <ATen/record_function.h>
+
+#include <chrono>
+#include <cstring>
+
+#include "device/recovery.h"
+#include "execute/compiler.h"
+#include "execute/freezing.h"
+#include "execute/repeats.h"
+#include "record/modes.h"
+#include "record/queue.h"
+#include "runtime/lock.h"
+
+namespace torch_ort {
+namespace {
+
+auto& observer = *new Observer;
+
+// What users are told when an op cannot be built or run.
+std::exception_ptr explained(std::exception_ptr error, const Record& record, const Provider& provider) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const c10::Error&) {
+    return error;
+  } catch (const std::exception& cause) {
+    std::string what = c10::str(name_of(record.signature->definition->op), " failed on ", provider.name(),
+                                ": ", plain_message(cause));
+    if (is_out_of_memory(cause)) return std::make_exception_ptr(out_of_memory(what));
+    return std::make_exception_ptr(c10::Error(what));
+  }
+}
+
+// Whether an op only steps a lone integer, as a batch norm does to count the batch that it is about to see.
+bool is_counter(const Record& record) {
+  return record.buffers.size() == 2 && record.buffers[0] == record.buffers[1] &&
+         record.destinations == TensorTypes{{c10::kLong, 0}};
+}
+
+// On cpu, a backward pass that never ran leaves no gradient, and the next one starts from nothing.
+void start_from_zero(Buffer& gradient) {
+  Block zeros = Memory::host().allocate(gradient.nbytes);
+  std::memset(zeros.data(), 0, gradient.nbytes);
+  gradient.hold(std::move(zeros), nullptr);
+  gradient.mark_written(/*is_whole=*/true);
+}
+
+class Flush {
+ public:
+  Flush(Round& round, c10::DeviceIndex device, const char* reason, Manner manner)
+      : round_(round),
+        failures_(failures_on(device)),
+        provider_(provider_of(device)),
+        reason_(reason),
+        manner_(manner) {}
+
+  void run(bool may_fuse) {
+    std::vector<Record>& records = round_.records;
+    bool is_frozen_anyway = modes().stage == Stage::Frozen && manner_ != Manner::Immediate;
+    if (may_fuse && records.size() > (is_frozen_anyway ? 0 : 1) && run_together(records)) return;
+    std::chrono::steady_clock::time_point checked;
+    for (Record& record : records) {
+      if (records.size() > 1) {
+        auto now = std::chrono::steady_clock::now();
+        if (&record == records.data()) checked = now;
+        if (now - checked > kTimeBetweenSignalChecks) checked = now, check_signals();
+        check_in_charge();
+      }
+      FailurePtr failure = reason_to_skip(record, &record == &records.back() ? nullptr : &record + 1);
+      if (failure || (failure = run_alone(record))) skip(record, failure);
+      record.outline = nullptr;
+      record.buffers.clear();  // Frees the temporaries that it was the last to read.
+    }
+  }
+
+  bool has_failed() const { return last_failure_ != nullptr; }
+
+ private:
+  void check_in_charge() const {
+    if (round_.was_taken_over()) throw TakenOver{};
+  }
+
+  bool is_part_of_the_call(const Record& record) const {
+    return manner_ == Manner::OneCall && record.origin.thread == current_origin().thread;
+  }
+
+  FailurePtr reason_to_skip(const Record& record, const Record* next) const {
+    FailurePtr waiting = failures_.waiting_for(record.origin.thread);
+    if (waiting && is_part_of_the_call(record)) return waiting;
+    if (waiting && is_counter(record) && (!next || failures_.inherited_by(*next))) return waiting;
+    return failures_.inherited_by(record);
+  }
+
+  void skip(const Record& record, const FailurePtr& failure) {
+    // Training that went on from a result with no value would otherwise learn nothing, and say nothing.
+    failures_.skip(record, failure,
+                   /*if_raised_too=*/record.origin.in_backward || is_part_of_the_call(record));
+    last_failure_ = failure;
+  }
+
+  bool run_together(std::span<const Record> records) {
+    auto is_after_failure = [&](const Record& r) {
+      return failures_.waiting_for(r.origin.thread) != nullptr;
+    };
+    Batch batch(records, /*keep_all=*/false);
+    if (std::ranges::any_of(records, is_after_failure) ||
+        std::ranges::any_of(batch.slots, [](const Buffer* buffer) { return buffer->failure != nullptr; }))
+      return false;
+    Choice choice = choose_for_sequence(batch, provider_);
+    check_in_charge();
+    if (!choice.run) return false;
+    try {
+      run(batch, choice);
+    } catch (const PartlyUpdated& partly) {
+      auto failure = std::make_shared<Failure>(explained(partly.cause, records.back(), *provider_));
+      for (const Record& record : records) skip(record, failure);
+    } catch (const std::exception&) {
+      return false;  // Nothing was written. Op by op finds which op failed, and spares the others.
+    }
+    return true;
+  }
+
+  FailurePtr run_alone(const Record& record) {
+    std::exception_ptr error;
+    try {
+      Batch batch({&record, 1}, /*keep_all=*/true);
+      Choice choice = choose_for_op(batch, provider_);
+      check_in_charge();
+      if (Buffer* lost = choice.run->executable().failed_input(batch)) {
+        if (!record.origin.accumulates) return lost->failure;
+        start_from_zero(*lost);
+      }
+      try {
+        run(batch, choice);
+        return nullptr;
+      } catch (const FailedCheck& check) {
+        error = diagnose(batch, check.index);
+      }
+    } catch (const PartlyUpdated& partly) {
+      error = partly.cause;
+    } catch (const std::exception&) {
+      error = std::current_exception();
+    }
+    check_in_charge();
+    error = explained(error, record, *provider_);
+    if (manner_ != Manner::Immediate) return std::make_shared<Failure>(error);
+    abandon_step();
+    std::rethrow_exception(error);
+  }
+
+  void run(const Batch& batch, const Choice& choice) {
+    // A copy, as another thread may replace it meanwhile.
+    if (Observer observe = observer) observe(id_, reason_, batch, choice);
+    check_in_charge();
+    RECORD_FUNCTION("ort::run", c10::ArrayRef<const c10::IValue>());
+    if (guard.isActive()) {
+      for (const Record& record : batch.records) {
+        RECORD_FUNCTION("ort::run/" + name_of(record.signature->definition->op),
+                        c10::ArrayRef<const c10::IValue>());
+      }
+    }
+    choice.run->execute(batch, provider_);
+  }
+
+  static inline int64_t count_ = 0;
+  Round& round_;
+  Failures& failures_;
+  std::shared_ptr<Provider> provider_;
+  const char* reason_;
+  Manner manner_;
+  FailurePtr last_failure_;
+  int64_t id_ = ++count_;
+};
+
+bool flush_records(Round& round, c10::DeviceIndex device, const char* reason, Manner manner, bool may_fuse) {
+  // Which storages are alive is read before the Lock is first let go. After that, the next round may gather
+  // readers of a result that then dies.
+  if (manner != Manner::Immediate) drop_dead(round.records);
+  Flush flush(round, device, reason, manner);
+  flush.run(may_fuse);
+  return flush.has_failed();
+}
+
+const bool hooks_set = (run_records = flush_records, release_stale = drop_stale_constants, true);
+
+}  // namespace
+
+void set_observer(Observer replacement) {
+  Lock lock;
+  observer = std::move(replacement);
+}
+
+}  // namespace torch_ort

@@ -1,0 +1,14 @@
+// Runs the records that a queue has gathered, as one graph or one by one.
+#pragma once
+
+#include <functional>
+
+#include "execute/run.h"
+
+namespace torch_ort {
+
+// Told of each executable just before it runs: which flush this is, what caused it, and what runs.
+using Observer = std::function<void(int64_t flush, const char* reason, const Batch&, const Choice&)>;
+void set_observer(Observer observer);
+
+}  // namespace torch_ort

@@ -1,0 +1,15 @@
+// The cache of executables, which decides when a sequence of ops is worth a graph. All here needs the Lock,
+// and lets it go to build.
+#pragma once
+
+#include "execute/run.h"
+
+namespace torch_ort {
+
+// The executable for a lone op, built if need be.
+Choice choose_for_op(const Batch& batch, const std::shared_ptr<Provider>& provider);
+
+// The executable for a sequence, or none if it has not recurred yet.
+Choice choose_for_sequence(const Batch& batch, const std::shared_ptr<Provider>& provider);
+
+}  // namespace torch_ort

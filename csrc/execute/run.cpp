@@ -1,0 +1,130 @@
+#include "execute/run.h"
+
+#include <c10/util/ScopeExit.h>
+#include <c10/util/strides.h>
+
+#include "device/tensors.h"
+#include "record/copy.h"
+
+namespace torch_ort {
+
+void Run::bind(size_t index, const Batch& batch, const std::shared_ptr<Provider>& provider) {
+  const Port& port = ports_[index];
+  Binding& binding = bindings_[index];
+  take_shape(binding, port, registers_);
+  if (port.kind == Port::Kind::Read)
+    return bind_read(binding, port, registers_, *batch.slots[port.slot], provider);
+
+  Memory& memory = port.on_host ? Memory::host() : provider->memory();
+  const Block* block = &binding.block;
+  if (port.kind == Port::Kind::Update && !batch.slots[port.slot]->shared) {
+    block = &binding.contents_of(*batch.slots[port.slot], memory, provider);
+  } else if (!binding.block) {
+    binding.block = memory.allocate(binding.nbytes);
+  }
+  if (port.kind == Port::Kind::Numbers) {
+    size_t itemsize = c10::elementSize(port.dtype);
+    for (size_t i = 0; i < port.numbers.size(); ++i) {
+      store_number(block->data() + i * itemsize, port.dtype, registers_[port.numbers[i]], port.are_floats[i]);
+    }
+  }
+  // Whatever the commit needs is allocated now, as it must not fail.
+  if (port.kind == Port::Kind::Whole && binding.nbytes < batch.slots[port.slot]->nbytes)
+    batch.slots[port.slot]->contents();
+  if (port.kind == Port::Kind::Patch) {
+    Buffer& buffer = *batch.slots[port.slot];
+    TORCH_CHECK(!buffer.shared || buffer.block.memory().is_host(),
+                "A tensor that was shared through DLPack in a ",
+                "provider's memory cannot be partly overwritten on another provider.");
+    binding.contents_of(buffer, memory, provider);
+  }
+  binding.point_at(block->memory(), block->data());
+}
+
+void Run::check(const Wiring& wiring) const {
+  for (int index : wiring.outputs) {
+    if (ports_[index].kind != Port::Kind::Checks) continue;
+    auto* failed = reinterpret_cast<const int32_t*>(bindings_[index].data);
+    for (int check = 0; check < bindings_[index].shape[0]; ++check) {
+      if (failed[check] > 0) throw FailedCheck(check);
+    }
+  }
+}
+
+void Run::run_steps(const Batch& batch, const Provider& provider, size_t nbytes) {
+  auto is_large = [&](const Executable::Step& step) { return step.session.is_large(nbytes); };
+  const Wiring* in_progress = nullptr;
+  try {
+    Executor executor(provider,
+                      batch.records.size() > 1 && std::ranges::any_of(executable_.steps(), is_large));
+    for (const auto& [session, wiring] : executable_.steps()) {
+      in_progress = &wiring;
+      executor.run(session, wiring, bindings_);
+      in_progress = nullptr;
+      check(wiring);
+    }
+  } catch (const std::exception&) {
+    auto is_update = [&](int index) { return ports_[index].kind == Port::Kind::Update; };
+    if (!in_progress || std::ranges::none_of(in_progress->outputs, is_update)) throw;
+    for (int index : in_progress->outputs | std::views::filter(is_update))
+      batch.slots[ports_[index].slot]->version = next_version();
+    throw PartlyUpdated{std::current_exception()};
+  }
+}
+
+void Run::commit(size_t index, const Batch& batch, const std::shared_ptr<Provider>& provider) {
+  const Port& port = ports_[index];
+  Binding& binding = bindings_[index];
+  Buffer& buffer = *batch.slots[port.slot];
+  buffer.mark_written(/*is_whole=*/port.kind != Port::Kind::Patch);
+  if (port.kind == Port::Kind::Patch) {
+    at::DimVector strides;
+    for (int stride : port.numbers) strides.push_back(registers_[stride]);
+    char* first = buffer.block.data() + registers_[port.offset] * c10::elementSize(port.dtype);
+    copy_on_host(host_view(first, binding.shape, strides, port.dtype),
+                 host_view(binding.data, binding.shape, c10::contiguous_strides(binding.shape), port.dtype));
+    return;
+  }
+  if (!binding.block) return;  // It was updated in place.
+  if (buffer.exposed || binding.nbytes < buffer.nbytes) {
+    copy_bytes(buffer.contents(), binding.block, binding.nbytes);
+  } else {
+    buffer.hold(std::move(binding.block), provider);
+  }
+}
+
+void Run::execute(const Batch& batch, const std::shared_ptr<Provider>& provider) {
+  auto free_blocks = c10::make_scope_exit([&] {
+    for (size_t i = 0; i < ports_.size(); ++i) {
+      if (bindings_[i].block && ports_[i].kind != Port::Kind::Numbers) bindings_[i].block = {};
+    }
+  });
+  size_t nbytes = executable_.constant_bytes();
+  // Binding for the provider may move a buffer off the host, so ports that read it there come afterwards.
+  for (bool on_host : {false, true}) {
+    for (size_t i = 0; i < ports_.size(); ++i) {
+      if (ports_[i].on_host != on_host || executable_.is_constant(i)) continue;
+      bind(i, batch, provider);
+      nbytes += bindings_[i].nbytes;
+    }
+  }
+  run_steps(batch, *provider, nbytes);
+  for (size_t i = 0; i < ports_.size(); ++i) {
+    if (ports_[i].kind == Port::Kind::Whole || ports_[i].kind == Port::Kind::Update ||
+        ports_[i].kind == Port::Kind::Patch)
+      commit(i, batch, provider);
+  }
+}
+
+RunPool::Loan RunPool::lend(const Batch& batch) {
+  if (spare_.empty()) {
+    spare_.reserve(++run_count_);  // Giving one back must not fail.
+    spare_.push_back(std::make_unique<Run>(*executable_));
+  }
+  if (!spare_.back()->accepts(batch)) return nullptr;
+  Loan loan(spare_.back().release(), GiveBack{shared_from_this()});
+  spare_.pop_back();
+  return loan;
+}
+
+}  // namespace torch_ort

@@ -1,0 +1,57 @@
+"""What must be known of an op at its call: its checks, its results, and whether it can be lowered."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from ..graph.shapes import dense_strides
+from ..graph.symbols import Code
+from ..lower import Graph, Out, Unsupported
+from ..lower.call import Call, symbols_of
+from ..lower.records import Description
+from ..lower.registry import LOWERINGS
+from ..passes.draft import Draft
+from ..passes.legalize import is_float32
+from .pipeline import make_standard
+
+
+@dataclass
+class Outline:
+    """Read by csrc/python/compiler.cpp. Sizes and strides are registers of `code`."""
+
+    code: Code
+    falls_back: bool = False
+    results: list[tuple[torch.dtype, list[int], list[int]] | None] = field(default_factory=list)
+    written: list[int] = field(default_factory=list)
+    """The operands that the op overwrites."""
+    can_fail: bool = False
+    is_random: bool = False
+
+
+def parameter_kinds(lowering: int) -> list[str]:
+    return [kind for _, kind in LOWERINGS[lowering].parameters]
+
+
+def compile_outline(description: Description, words: Sequence[int]) -> Outline:
+    """Lowers one call to see what it does. The errors of its checks pass to the caller."""
+    g = Graph()
+    call = Call(g, description, symbols_of(g, words))
+    try:
+        outs = call.lower([g.value(view.dtype, view.shape) for view in call.views])
+        values = [out.value for out in outs if out] + [*g.writes.values()] + [c.failed for c in g.checks]
+        # This raises if ORT lacks a kernel. It has all for float32, so most ops need not be expanded.
+        if not all(map(is_float32, g.nodes_for(values))):
+            make_standard(Draft(g, values))
+    except Unsupported:
+        return Outline(g.symbols.compile([]), falls_back=True)
+    code = g.symbols.compile([])
+    results = [None if out is None else _layout(out, code) for out in outs]
+    return Outline(code, False, results, list(g.writes), bool(g.checks), call.is_random)
+
+
+def _layout(out: Out, code: Code) -> tuple[torch.dtype, list[int], list[int]]:
+    strides = dense_strides(out.value.shape, out.order or range(out.value.rank))
+    return out.value.dtype, code.registers(out.value.shape), code.registers(strides)

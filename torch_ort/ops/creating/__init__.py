@@ -1,0 +1,1 @@
+"""Ops that fill tensors with constant, counted or random numbers."""

@@ -1,0 +1,1 @@
+"""Ops on planes: convolution, pooling and resampling."""

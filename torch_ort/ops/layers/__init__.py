@@ -1,0 +1,1 @@
+"""The layers of networks: products, norms, softmax, attention and recurrent cells."""

@@ -1,0 +1,109 @@
+"""The gates of LSTM and GRU cells, which PyTorch leaves to any device but the CPU, and their gradients."""
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+
+from ...lower import Graph, Value, lowering, require, same
+from ...primitives.recurrent import GruCell, GruCellGradients, LstmCell, LstmCellGradients
+from ...primitives.sums import total
+from ..shared.checks import require_float, require_same_dtype
+
+aten = torch.ops.aten
+
+
+def _check(g: Graph, state: Value, *operands: tuple[Value | None, int]) -> None:
+    """Each operand comes with its width, as a multiple of that of `state`."""
+    require_float(g)
+    require(state.rank == 2, f"{g.op_name}: expected a state with 2 dims, but got {state.rank}")
+    for operand, multiple in operands:
+        if operand is not None:
+            require_same_dtype(g, state, operand)
+            shape = [state.shape[0], multiple * state.shape[1]][-max(operand.rank, 1) :]
+            message = f"{g.op_name}: expected a tensor of size {shape}, but got {list(operand.shape)}"
+            require(same(operand.shape, shape), message)
+
+
+@lowering(aten._thnn_fused_lstm_cell, meta=False)
+def lstm_cell(
+    g: Graph,
+    from_input: Value,
+    from_hidden: Value,
+    cell: Value,
+    bias: Value | None,
+    hidden_bias: Value | None,
+) -> list[Value]:
+    _check(g, cell, (from_input, 4), (from_hidden, 4), (bias, 4), (hidden_bias, 4))
+    return LstmCell(from_input, from_hidden, cell, bias, hidden_bias).outputs
+
+
+@lowering(aten._thnn_fused_lstm_cell_backward_impl, meta=False)
+def lstm_cell_backward(
+    g: Graph,
+    grad_hidden: Value | None,
+    grad_cell: Value | None,
+    old_cell: Value,
+    cell: Value,
+    gates: Value,
+    has_bias: bool,
+) -> list[Value | None]:
+    if grad_hidden is None and grad_cell is None:
+        return [None] * 3
+    _check(g, cell, (grad_hidden, 1), (grad_cell, 1), (old_cell, 1), (gates, 4))
+    grad_gates, grad_old_cell = LstmCellGradients(grad_hidden, grad_cell, old_cell, cell, gates).outputs
+    return [grad_gates, grad_old_cell, total(grad_gates, [0]) if has_bias else None]
+
+
+@lowering(aten._thnn_fused_gru_cell, meta=False)
+def gru_cell(
+    g: Graph,
+    from_input: Value,
+    from_hidden: Value,
+    hidden: Value,
+    bias: Value | None,
+    hidden_bias: Value | None,
+) -> list[Value]:
+    _check(g, hidden, (from_input, 3), (from_hidden, 3), (bias, 3), (hidden_bias, 3))
+    return GruCell(from_input, from_hidden, hidden, bias, hidden_bias).outputs
+
+
+@lowering(aten._thnn_fused_gru_cell_backward, meta=False)
+def gru_cell_backward(g: Graph, grad: Value, saved: Value, has_bias: bool) -> list[Value | None]:
+    _check(g, grad, (saved, 5))
+    *grad_gates, grad_hidden = GruCellGradients(grad, saved).outputs
+    return [*grad_gates, grad_hidden, *[total(v, [0]) if has_bias else None for v in grad_gates]]
+
+
+def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
+    return x if bias is None else x + bias
+
+
+def _plain_lstm_cell(
+    from_input: Tensor,
+    from_hidden: Tensor,
+    cell: Tensor,
+    bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    admit, keep, new, emit = (_biased(from_input, bias) + _biased(from_hidden, hidden_bias)).chunk(4, 1)
+    admit, keep, new, emit = gates = [admit.sigmoid(), keep.sigmoid(), new.tanh(), emit.sigmoid()]
+    cell = keep * cell + admit * new
+    return emit * cell.tanh(), cell, torch.cat(gates, 1)
+
+
+def _plain_gru_cell(
+    from_input: Tensor,
+    from_hidden: Tensor,
+    hidden: Tensor,
+    bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    inputs, recurrent = _biased(from_input, bias).chunk(3, 1), _biased(from_hidden, hidden_bias).chunk(3, 1)
+    reset, keep = (inputs[0] + recurrent[0]).sigmoid(), (inputs[1] + recurrent[1]).sigmoid()
+    new = (inputs[2] + reset * recurrent[2]).tanh()
+    return new + keep * (hidden - new), torch.cat([reset, keep, new, hidden, recurrent[2]], 1)
+
+
+# `torch.onnx.export` meets the fused ops below autograd, where csrc/device/recurrent.cpp has no say.
+decomposition_table.setdefault(aten._thnn_fused_lstm_cell.default, _plain_lstm_cell)
+decomposition_table.setdefault(aten._thnn_fused_gru_cell.default, _plain_gru_cell)

@@ -1,0 +1,1 @@
+"""Checks and formulas that several families of ops use."""

@@ -1,0 +1,70 @@
+"""What a pass is given."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol, TypeAlias
+
+from .. import _C
+from ..graph import EditableGraph, Node, Primitive, Value
+from ..lower import Graph
+from ..lower.storage import Input
+from .constants import Constants, Frozen
+
+
+class Part(NamedTuple):
+    """The nodes of one session."""
+
+    nodes: list[Node]
+    on_cpu: bool = False
+    """Runs on ORT's CPU provider, whatever the device's own."""
+
+
+class Sizes(enum.IntEnum):
+    """What a graph may assume of its sizes (csrc/execute/plan.h)."""
+
+    SYMBOLIC = 0
+    """Any that a rewrite gains by fixing."""
+    VARYING = 1
+    """Only what it must: such guards have kept refusing runs."""
+    FIXED = 2
+    """All of them: the provider has refused symbols."""
+
+
+class Taker(Protocol):
+    def __call__(self, graph: Draft, primitive: Primitive) -> Value | Sequence[Value] | None:
+        """The results of `primitive` from the target's own kernel, if it has one."""
+
+
+class Draft(EditableGraph):
+    """A graph on its way to a plan."""
+
+    g: Graph
+    provider: _C.Provider
+    """The one that it is to run on. Only a target's passes may ask."""
+
+    def __init__(
+        self,
+        g: Graph,
+        outputs: Iterable[Value],
+        inputs: Mapping[Value, Input] | None = None,
+        whole_writes: Mapping[int, int] | None = None,
+    ) -> None:
+        super().__init__(g, outputs)
+        self.inputs = inputs or {}
+        self.whole_writes = whole_writes or {}
+        """By the position of an output, the slot whose whole storage it becomes, whatever its shape."""
+        self.frozen: Frozen = {}
+        """The storages that may become constants."""
+        self.sizes = Sizes.SYMBOLIC
+        self.take: Taker = lambda graph, primitive: None
+        # What passes decide:
+        self.constants = Constants(self.inputs, {})
+        self.parts: list[Part] = []
+        self.in_place: set[Value] = set()
+        """The outputs that are computed in the memory that they replace."""
+
+
+Pass: TypeAlias = Callable[[Draft], None]
+"""The name of the function is that of the pass."""

@@ -1,0 +1,108 @@
+"""Computes in a wider type wherever ORT has no kernel for the one asked for."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from .. import _C
+from ..graph import Builder, Node, Value
+from ..lower import Unsupported
+from .draft import Draft
+
+_WIDER = {
+    torch.float16: [torch.float32],
+    torch.bfloat16: [torch.float32],
+    torch.bool: [torch.uint8, torch.int32, torch.int64],
+    torch.uint8: [torch.int32, torch.int64],
+    torch.int8: [torch.int32, torch.int64],
+    torch.int16: [torch.int32, torch.int64],
+    torch.uint16: [torch.int32, torch.int64],
+    torch.int32: [torch.int64],
+    torch.uint32: [torch.int64],
+}
+_MOVES = frozenset(
+    {
+        "Identity",
+        "Reshape",
+        "Transpose",
+        "Expand",
+        "Slice",
+        "Concat",
+        "Gather",
+        "GatherElements",
+        "Tile",
+        "Split",
+    }
+)
+# These keep every bit of a uint64 that passes through them as int64.
+_SIGN_BLIND = _MOVES | {"Where", "Equal", "ScatterElements", "Pad", "Add", "Sub", "Mul"}
+_available: dict[object, bool] = {}
+
+
+def legalize(graph: Draft) -> None:
+    """Puts casts around each node that has no kernel. Raises `Unsupported` if no wider type has one.
+
+    The kernels are those of ORT's CPU provider, which runs whatever another provider declines.
+    """
+    for node in graph.nodes:
+        if node not in graph or _has_kernel(node):
+            continue
+        wide = next(filter(_has_kernel, _widenings(graph.g, node)), None)
+        if wide is None:
+            raise Unsupported(f"ONNX Runtime has no {node.op} for {[v.dtype for v in node.operands]}")
+        graph.replace_node(node, list(map(Value.cast, wide.outputs, [value.dtype for value in node.outputs])))
+
+
+def is_float32(node: Node) -> bool:
+    return all(v.dtype == torch.float32 for v in (*node.operands[:1], node.outputs[-1]))
+
+
+def _has_kernel(node: Node) -> bool:
+    if node.domain or node.op in ("Cast", "Reshape", "Identity") or is_float32(node):
+        return True
+    dtypes = tuple(None if v is None else v.dtype for v in (*node.inputs, *node.outputs))
+    # ORT accepts float16 for every op, but then fails in some and skips roundings between others.
+    if torch.float16 in dtypes and node.op not in _MOVES:
+        return False
+    key = (node.op, dtypes)
+    if key not in _available:
+        from ..graph.proto import model_proto
+
+        _available[key] = _C.cpu_has_kernels(model_proto([node], node.outputs).SerializeToString())
+    return _available[key]
+
+
+@functools.cache
+def _accepted(op: str, opset: int) -> tuple[list[set[str]], list[set[str]]]:
+    """The types that ONNX allows for each input and each output."""
+    import onnx.defs
+
+    schema = onnx.defs.get_schema(op, opset)
+    return [p.types for p in schema.inputs], [p.types for p in schema.outputs]
+
+
+def _widenings(g: Builder, node: Node) -> Iterator[Node]:
+    narrow = node.operands[node.op == "Where"].dtype
+    accepted_inputs, accepted_outputs = _accepted(node.op, g.opset)
+    is_bits = narrow == torch.uint64 and node.op in _SIGN_BLIND
+    for wide in [torch.int64] if is_bits else _WIDER.get(narrow, []):
+        dtypes = _retyped(node.inputs, accepted_inputs, narrow, wide)
+        inputs = [None if v is None else v.cast(dtype) for v, dtype in zip(node.inputs, dtypes, strict=True)]
+        if inputs != node.inputs:
+            dtypes = _retyped(node.outputs, accepted_outputs, narrow, wide)
+            widened = Node(node.op, inputs, node.attrs)
+            g.add(widened, [(dtype, v.shape) for dtype, v in zip(dtypes, node.outputs, strict=True)])
+            yield widened
+
+
+def _retyped(
+    values: Sequence[Value | None], accepted: list[set[str]], old: torch.dtype, new: torch.dtype
+) -> list[torch.dtype]:
+    """The dtypes of `values`, with `new` for `old` wherever the place in the node accepts that."""
+    name = f"tensor({'float' if new == torch.float32 else str(new).removeprefix('torch.')})"
+    places = [*accepted, *accepted[-1:] * len(values)]
+    return [
+        new if value is None or (value.dtype == old and name in types) else value.dtype
+        for value, types in zip(values, places, strict=False)
+    ]

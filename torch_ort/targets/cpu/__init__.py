@@ -1,0 +1,1 @@
+"""ORT's CPU provider, with our own kernels (csrc/kernels)."""

@@ -1,0 +1,56 @@
+"""Says which of our kernels takes which primitive. They all compute on float32."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import torch
+
+from ...graph import Primitive, Type, Value
+from ...passes.draft import Draft
+from ...primitives.named_kernel import NamedKernel
+
+DOMAIN = "torch_ort"
+
+Results: TypeAlias = Value | Sequence[Value] | None
+_Choice = TypeVar("_Choice", bound=Callable[[Draft, Any], Results])
+_choices: dict[type[Primitive], Callable[[Draft, Any], Results]] = {}
+
+
+def takes(kind: type[Primitive]) -> Callable[[_Choice], _Choice]:
+    """Decorates a function that gives the results of such a primitive, or None to have it expanded."""
+
+    def register(choice: _Choice) -> _Choice:
+        _choices[kind] = choice
+        return choice
+
+    return register
+
+
+def take(graph: Draft, primitive: Primitive) -> Results:
+    choice = _choices.get(type(primitive))
+    dtypes = [value.dtype for value in primitive.operands] + [dtype for dtype, _ in primitive.results()]
+    if choice is None or any(dtype.is_floating_point and dtype != torch.float32 for dtype in dtypes):
+        return None
+    return choice(graph, primitive)
+
+
+def kernel(op: str, inputs: Sequence[Value | None], results: Sequence[Type], **attrs: Any) -> list[Value]:
+    """Adds a node for the kernel that csrc/kernels registers as `op`."""
+    return next(value for value in inputs if value is not None).g.node(op, inputs, results, DOMAIN, **attrs)
+
+
+def with_optional_outputs(results: list[Value]) -> list[Value]:
+    """For a kernel that skips the work for all results but the first, if nothing reads them."""
+    assert results[0].node is not None
+    results[0].node.has_optional_outputs = True
+    return results
+
+
+def rounding_code(dtype: torch.dtype) -> int:
+    """As csrc/kernels/rounding.h has it."""
+    return (torch.float32, torch.float16, torch.bfloat16).index(dtype)
+
+
+@takes(NamedKernel)
+def named(graph: Draft, p: NamedKernel) -> Results:
+    return graph.g.node(p.op, p.inputs, p.results(), DOMAIN, **dict(p.attrs))
