@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
-from .shapes import Shape, broadcast, same, wrap_dim
+from .shapes import Shape, broadcast, same, volume, wrap_dim
 from .symbols import Int, Number, Sym, hint, known
 
 if TYPE_CHECKING:
@@ -59,7 +58,7 @@ class Value:
 
     @property
     def numel(self) -> Int:
-        return math.prod(self.shape)  # type: ignore[type-var]
+        return volume(self.shape)
 
     @property
     def is_empty(self) -> bool:
@@ -165,7 +164,7 @@ class Value:
 
     def flatten(self, start: int = 0, end: int = -1) -> Value:
         start, end, shape = wrap_dim(start, self.rank), wrap_dim(end, self.rank) + 1, self.shape
-        return self.reshape((*shape[:start], math.prod(shape[start:end]), *shape[end:]))  # type: ignore[type-var]
+        return self.reshape((*shape[:start], volume(shape[start:end]), *shape[end:]))
 
     def unsqueeze(self, *dims: int) -> Value:
         """`dims` are positions in the result."""
@@ -222,6 +221,10 @@ class Value:
         dim = wrap_dim(dim, self.rank)
         shape = (*self.shape[:dim], *index.shape, *self.shape[dim + 1 :])
         return self.g.op("Gather", self, index, shape=shape, axis=dim)
+
+    def pick(self, dim: int, index: Value) -> Value:
+        """`torch.gather`, for indices that are in range."""
+        return self.g.op("GatherElements", self, index, shape=index.shape, axis=dim)
 
     def reduce(self, op: str, dims: Sequence[int] | None = None, keepdim: bool = False) -> Value:
         """A bare ONNX Reduce op over `dims`: all of them if None, none if empty."""

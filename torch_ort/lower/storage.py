@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 
 from ..graph import Builder, Int, Value, hint, holds, select
-from ..graph.shapes import Shape, same
+from ..graph.shapes import Shape, same, volume
 from . import views
-from .views import View, product
+from .views import View
 
 # Each read is tested against each patch, so their number is bounded.
 _MOST_PATCHES_TO_SEARCH = 64
@@ -116,11 +116,11 @@ class Storage:
         whole = self.whole
         if whole is None and self._addressable:
             return self._input(view, offset, shape)
-        if product(shape) == view.capacity:
+        if volume(shape) == view.capacity:
             return self._input(view, 0, shape) if whole is None else whole.reshape(shape)
         flat = self._input(view, 0, (view.capacity,)) if whole is None else whole.flatten()
-        bounds = self.g.ints([offset]), self.g.ints([offset + product(shape)])
-        return self.g.op("Slice", flat, *bounds, shape=[product(shape)]).reshape(shape)
+        bounds = self.g.ints([offset]), self.g.ints([offset + volume(shape)])
+        return self.g.op("Slice", flat, *bounds, shape=[volume(shape)]).reshape(shape)
 
     def _input(self, view: View, offset: Int, shape: Shape) -> Value:
         for value in self._spans[-8:]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +10,7 @@ from itertools import pairwise
 import torch
 
 from ..graph import Builder, Int, Number, Value, hint, holds
-from ..graph.shapes import Shape, inverse, same
-
-
-def product(sizes: Sequence[Int]) -> Int:
-    return math.prod(sizes)  # type: ignore[type-var]
+from ..graph.shapes import Shape, inverse, same, volume
 
 
 @dataclass(eq=False)
@@ -31,7 +26,7 @@ class View:
 
     @property
     def numel(self) -> Int:
-        return product(self.shape)
+        return volume(self.shape)
 
     @cached_property
     def end(self) -> Int:

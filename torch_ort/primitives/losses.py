@@ -13,12 +13,6 @@ from .sums import total
 NONE, MEAN, SUM = range(3)
 
 
-def pick(g: Builder, x: Value, classes: Value) -> Value:
-    """The score of each sample's class. Classes are dim 1 of `x`."""
-    index = classes.unsqueeze(1)
-    return g.op("GatherElements", x, index, shape=index.shape, axis=1).squeeze(1)
-
-
 def one_hot(g: Builder, classes: Value, count: Int) -> Value:
     """Whether each position along a new dim 1 is the sample's class."""
     # float32 is exact this far, and compares fastest.
@@ -56,7 +50,7 @@ class NllLoss(Primitive):
 
     def expand(self, g: Builder) -> list[Value]:
         classes, is_ignored, weights, failed = self.targets.resolve(g, self.x.dtype)
-        losses = g.where(is_ignored, 0, -pick(g, self.x, classes) * weights)
+        losses = g.where(is_ignored, 0, -self.x.pick(1, classes.unsqueeze(1)).squeeze(1) * weights)
         if self.reduction == NONE:
             return [losses, g.scalar(0, self.x.dtype), failed]
         total_weight = total(g.where(is_ignored, 0, weights))

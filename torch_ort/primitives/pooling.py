@@ -30,14 +30,14 @@ class PickMaxima(Primitive):
         if positions.rank == 2:
             windows = planes.gather(-1, positions)
         else:
-            windows = _take(planes, positions.flatten(-2)).reshape(positions.shape)
+            windows = planes.pick(-1, positions.flatten(-2)).reshape(positions.shape)
         tap = g.op("ArgMax", windows, shape=windows.shape[:-1], dtype=torch.int64, axis=-1, keepdims=0)
         starts = (g.arange(volume(positions.shape[:-1])) * positions.shape[-1]).reshape(positions.shape[:-1])
         indices = positions.flatten().gather(0, starts + tap)
         if planes.is_float:
             nans = g.where(windows.isnan(), positions, -1).reduce("ReduceMax", [-1])
             indices = g.where(nans < 0, indices, nans)
-        return [_take(planes, indices), indices]
+        return [planes.pick(-1, indices), indices]
 
 
 def pick_maxima(x: Value, tables: Sequence[Value]) -> list[Value]:
@@ -80,10 +80,6 @@ class MaxPool(Primitive):
                 values = g.where(has_taps, values, -math.inf if x.is_float else torch.iinfo(x.dtype).min)
                 indices = g.where(has_taps, indices, flat_positions(firsts, sizes).reshape(counts))
         return [_maxima(g, x, window, counts) if x.dtype == torch.float32 else values, indices]
-
-
-def _take(planes: Value, positions: Value) -> Value:
-    return planes.g.op("GatherElements", planes, positions, shape=positions.shape, axis=-1)
 
 
 def _maxima(g: Builder, x: Value, window: Window, counts: Sequence[Int]) -> Value:

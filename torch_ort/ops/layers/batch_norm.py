@@ -1,10 +1,8 @@
 """Batch norm, on which PyTorch also builds instance norm, and its gradients."""
 
-import math
-
 import torch
 
-from ...graph.shapes import inverse
+from ...graph.shapes import inverse, volume
 from ...lower import Graph, Number, Out, Value, lowering, require, same
 from ...primitives.norms import ChannelGradientSums, ChannelMoments
 from ..shared.checks import parameter_dtype, require_same_dtype
@@ -26,7 +24,7 @@ class _Layout:
     def blocks(self, arranged: Value) -> Value:
         """As [outer, channels, inner]."""
         shape, dim = arranged.shape, self._dim
-        return arranged.reshape([math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])])  # type: ignore[type-var]
+        return arranged.reshape([volume(shape[:dim]), shape[dim], volume(shape[dim + 1 :])])
 
     def spread(self, per_channel: Value) -> Value:
         return per_channel.reshape([per_channel.numel] + [1] * (len(self.order) - self._dim - 1))

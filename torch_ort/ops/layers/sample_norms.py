@@ -1,10 +1,10 @@
 """Norms that need no batch, and their gradients: layer norm, group norm and weight norm."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 
+from ...graph.shapes import volume
 from ...lower import Graph, Int, Out, Shape, Value, lowering, require, same
 from ...primitives.norms import ChannelGradientSums, ChannelMoments, LayerNorm, LayerNormGradients
 from ...primitives.sums import mean, total
@@ -69,7 +69,7 @@ def layer_norm_backward(
     require_same_dtype(g, x, grad)
     _require_shape("a gradient", grad, x.shape)
     outer, n = rows.shape[:-1], rows.shape[-1]
-    count = math.prod(outer)  # type: ignore[type-var]
+    count = volume(outer)
     require(
         (center.numel == count) & (rstd.numel == count), f"expected a mean and an rstd of {count} elements"
     )
@@ -91,7 +91,7 @@ def _check_groups(
         f"but got input of shape {list(x.shape)} and num_groups={groups}",
     )
     require(
-        x.rank >= 2 and same((*x.shape[:2], math.prod(x.shape[2:])), (samples, channels, pixels)),  # type: ignore[type-var]
+        x.rank >= 2 and same((*x.shape[:2], volume(x.shape[2:])), (samples, channels, pixels)),
         f"N={samples}, C={channels} and HxW={pixels} do not describe an input of shape {list(x.shape)}",
     )
     for vector in vectors:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...lower import Graph, Int, Number, Value, composite, lowering, require, same
 from ...primitives.indices import failure_flag
-from ...primitives.losses import MEAN, NONE, SUM, NllLoss, NllLossGradient, Targets, one_hot, pick
+from ...primitives.losses import MEAN, NONE, SUM, NllLoss, NllLossGradient, Targets, one_hot
 from ...primitives.sums import total
 from ..shared.checks import require_fits, require_float, require_operands, require_same_dtype, type_name
 from .losses import reduced
@@ -181,7 +181,7 @@ def _margins(
     require_fits(margin, x.dtype)
     classes = g.checked_index(classes, count, "target out of range", RuntimeError)
     is_target = one_hot(g, classes, count)
-    excess = margin - pick(g, rows, classes).unsqueeze(1) + rows
+    excess = margin - rows.pick(1, classes.unsqueeze(1)) + rows
     weights = (
         g.scalar(1, x.dtype) if weight is None else weight.reshape([count]).gather(0, classes.unsqueeze(1))
     )

@@ -87,7 +87,7 @@ def embedding_bag(
         result = g.full((bag_count, width), 0, weight.dtype)
     elif mode == _MAX:
         winners = _winners(g, rows, bags, bag_count + 1).slice(0, 0, bag_count)
-        result = g.op("GatherElements", _with_zero_row(g, rows), winners, shape=winners.shape, axis=0)
+        result = _with_zero_row(g, rows).pick(0, winners)
         maxima = _with_zero_row(g, indices).gather(0, winners)
     else:
         rows = rows if factors is None else rows * factors.unsqueeze(1)

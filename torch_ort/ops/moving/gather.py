@@ -34,7 +34,7 @@ def gather(g: Graph, x: Value, dim: int, index: Value) -> Value:
     for other in range(x.rank):
         if other != dim:
             x = x.slice(other, 0, index.shape[other])
-    return g.op("GatherElements", x, index, shape=index.shape, axis=dim).reshape(shape)
+    return x.pick(dim, index).reshape(shape)
 
 
 @lowering(aten.take, widen=False, meta=False)

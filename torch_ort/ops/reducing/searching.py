@@ -10,7 +10,7 @@ from ...lower import Graph, Int, Number, Out, Value, composite, hint, lowering, 
 from ...primitives.sums import any_of
 from ..shared.checks import number_of, require_not_bool
 from ..shared.ordering import ranking
-from ..shared.reducing import extreme, pick
+from ..shared.reducing import extreme
 from ..shared.scanning import bits_for
 
 aten = torch.ops.aten
@@ -25,7 +25,7 @@ def bisect(rows: Value, shape: tuple[Int, Int], is_before: Callable[[Value], Val
     low, high = g.full(shape, 0, torch.int64), g.full(shape, size, torch.int64)
     for _ in range(bits_for(size)):
         middle = (low + high) / 2
-        rises = is_before(pick(rows, 1, g.op("Min", middle, size - 1))) & (low < high)
+        rises = is_before(rows.pick(1, g.op("Min", middle, size - 1))) & (low < high)
         low, high = g.where(rises, middle + 1, low), g.where(rises, high, middle)
     return low
 
@@ -56,7 +56,7 @@ def searchsorted(
         return Out(g.full(x.shape, 0, dtype))
     if sorter is not None:
         order = g.checked_index(sorter, sequence.shape[-1], "sorter index out of range", RuntimeError)
-        sequence = pick(sequence, sequence.rank - 1, order)
+        sequence = sequence.pick(sequence.rank - 1, order)
     rows = sequence.unsqueeze(0).flatten(0, -2)
     shape = (rows.shape[0], x.numel if sequence.rank == 1 else x.shape[-1])
     wanted = x.reshape(shape)
@@ -80,9 +80,9 @@ def isin(g: Graph, x: Value, candidates: Value, assume_unique: bool, invert: boo
         found = any_of(candidates.reshape([size, 1]).eq(x.reshape([1, x.numel])), [0]).reshape(x.shape)
     else:
         row, wanted = candidates.reshape([1, size]), x.reshape([1, x.numel])
-        row = pick(row, 1, ranking(row, 1))
+        row = row.pick(1, ranking(row, 1))
         position = bisect(row, (1, x.numel), lambda v: v < wanted)
-        found = pick(row, 1, g.op("Min", position, size - 1)).eq(wanted).reshape(x.shape)
+        found = row.pick(1, g.op("Min", position, size - 1)).eq(wanted).reshape(x.shape)
     return ~found if invert else found
 
 

@@ -8,7 +8,7 @@ from ...lower import Graph, Int, Value, lowering, require, wrap_dim
 from ...primitives.sums import reduced_shape, total
 from ..shared.checks import require_not_bool
 from ..shared.ordering import ranking
-from ..shared.reducing import at_least_vector, extreme_index, pick, picked, require_elements
+from ..shared.reducing import at_least_vector, extreme_index, picked, require_elements
 
 aten = torch.ops.aten
 
@@ -18,7 +18,7 @@ def _first(x: Value, dim: int, descending: bool, count: Int | None = None) -> tu
         return x, x.g.scalar(0, torch.int64)
     dim = wrap_dim(dim, x.rank)
     order = ranking(x, dim, descending, count)
-    return pick(x, dim, order), order
+    return x.pick(dim, order), order
 
 
 @lowering(aten.sort.stable)
@@ -52,7 +52,7 @@ def _median_index(g: Graph, x: Value, dim: int, skip_nan: bool) -> Value:
         return middle
     nans = total(x.isnan(), [dim], keepdim=True)
     if skip_nan:
-        return g.where(nans < size, pick(order, dim, g.op("Max", size - 1 - nans, 0) / 2), middle)
+        return g.where(nans < size, order.pick(dim, g.op("Max", size - 1 - nans, 0) / 2), middle)
     return g.where(nans > 0, extreme_index(x, True, dim), middle)
 
 
@@ -87,5 +87,5 @@ def mode(g: Graph, x: Value, dim: int, keepdim: bool) -> tuple[Value, Value]:
     runs = changes - changes.narrow(dim, 0, 1)  # A leading NaN differs from itself.
     zeros, ones = (g.full(vector.shape, n, torch.int64) for n in (0, 1))
     lengths = g.op("ScatterElements", zeros, runs, ones, axis=dim, reduction="add")
-    end = pick(g.op("CumSum", lengths, axis), dim, extreme_index(lengths, True, dim))
-    return picked(x, dim, pick(order, dim, end - 1), keepdim)
+    end = g.op("CumSum", lengths, axis).pick(dim, extreme_index(lengths, True, dim))
+    return picked(x, dim, order.pick(dim, end - 1), keepdim)

@@ -5,7 +5,6 @@ import math
 import torch
 
 from ...lower import Int, Value
-from .reducing import pick
 
 _BEYOND_FLOAT32 = 1e300
 
@@ -32,4 +31,4 @@ def ranking(x: Value, dim: int, descending: bool = False, count: Int | None = No
     if x.dtype != torch.float64:
         return first(g.op("Min", keys, _BEYOND_FLOAT32) + nan.cast(torch.float64) * _BEYOND_FLOAT32, count)
     order = first(keys, size)
-    return pick(order, dim, first(pick(nan.cast(torch.float32), dim, order), count))
+    return order.pick(dim, first(nan.cast(torch.float32).pick(dim, order), count))

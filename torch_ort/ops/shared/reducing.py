@@ -65,11 +65,6 @@ def extreme_index(x: Value, largest: bool, dim: int) -> Value:
     return g.where(any_of(nan, [dim], True), first("ArgMax", nan.cast(torch.float32)), index)
 
 
-def pick(x: Value, dim: int, index: Value) -> Value:
-    """`torch.gather`, for indices that are in range."""
-    return x.g.op("GatherElements", x, index, shape=index.shape, axis=dim)
-
-
 def at_least_vector(x: Value, dim: int) -> tuple[Value, int]:
     """`x` with at least one dim, and `dim` counted from the front."""
     return x if x.rank else x.reshape([1]), wrap_dim(dim, x.rank)
@@ -79,4 +74,4 @@ def picked(x: Value, dim: int, index: Value, keepdim: bool) -> tuple[Value, Valu
     """The values and indices that a reduction returns, given one `index` along `dim` of `at_least_vector`."""
     vector, dim = at_least_vector(x, dim)
     shape = reduced_shape(x, [dim], keepdim)
-    return pick(vector, dim, index).reshape(shape), index.reshape(shape)
+    return vector.pick(dim, index).reshape(shape), index.reshape(shape)
