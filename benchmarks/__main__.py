@@ -11,42 +11,43 @@ import json
 import platform
 import re
 import sys
-from collections.abc import Callable, Collection
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from benchmarks import report
-from benchmarks.arguments import add_size_options, positive
+from benchmarks.arguments import add_size_options, names_among, positive
 from benchmarks.measure import Settings, measure
+from benchmarks.results import FORMAT_VERSION
 from benchmarks.sides import BASELINE, SIDES
 from benchmarks.workloads import WORKLOADS
 
-FORMAT_VERSION = 1
-
-
-def names_among(known: Collection[str]) -> Callable[[str], list[str]]:
-    def parse(text: str) -> list[str]:
-        names = text.split(",")
-        for name in names:
-            if name not in known:
-                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
-        return list(dict.fromkeys(names))
-
-    return parse
+_ROW_SETS = {
+    "training": [name for name, row in WORKLOADS.items() if row.group == "training"],
+    "inference": [name for name, row in WORKLOADS.items() if row.group == "inference"],
+    "applications": [name for name, row in WORKLOADS.items() if "application" in row.traits],
+}
+_SIDE_SETS = {"peers": [name for name, side in SIDES.items() if side.peer]}
+_TIMEOUT, _PEER_TIMEOUT = 900, 300
 
 
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    for flag, known in ("--only", WORKLOADS), ("--sides", SIDES):
-        add(flag, type=names_among(known), default=list(known), metavar="A,B", help=f"of {', '.join(known)}")
+    for flag, known, sets in ("--only", WORKLOADS, _ROW_SETS), ("--sides", SIDES, _SIDE_SETS):
+        choices = f"of {', '.join(known)}; or the sets {', '.join(sets)}"
+        add(flag, type=names_among(known, sets), default=list(known), metavar="A,B", help=choices)
     add("--rounds", type=positive, default=7, metavar="N", help="timed rounds (%(default)s)")
     add("--round-seconds", type=float, default=0.3, metavar="S", help="a side's time per round (%(default)s)")
-    add("--timeout", type=positive, default=900, metavar="S", help="for a warm-up or a round (%(default)s)")
+    add("--timeout", type=positive, metavar="S", help=f"for a warm-up or a round ({_TIMEOUT})")
+    whole_row = f"for all that a peer does on a row ({_PEER_TIMEOUT}, or none if --timeout is given)"
+    add("--peer-timeout", type=positive, metavar="S", help=whole_row)
     add("--out", type=Path, default=Path("build/bench"), metavar="DIR", help="for results (%(default)s)")
     add_size_options(parser)
-    return parser.parse_args()
+    args = parser.parse_args()
+    if args.timeout is None:
+        args.timeout, args.peer_timeout = _TIMEOUT, args.peer_timeout or _PEER_TIMEOUT
+    return args
 
 
 def describe_machine() -> dict[str, Any]:
@@ -85,6 +86,7 @@ def main() -> int:
             "title": workload.title,
             "group": workload.group,
             "random": "random" in workload.traits,
+            "traits": sorted(workload.traits),
             "sides": records,
         }
         # After each workload, so that an interrupted run keeps what it has measured.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 # A step takes one batch of host tensors, and returns its result on the host: a number, tensor or array.
 Batch = tuple[Tensor, ...]
 Step = Callable[..., Any]
+Compiler = Callable[[Any], Any]
 
 
 @dataclass
@@ -20,10 +21,19 @@ class Job(ABC):
 
     model: nn.Module
     batches: list[Batch]
+    trains: ClassVar[bool] = False
 
     @abstractmethod
     def eager(self, device: str) -> Step:
         """Moves the model to `device` and returns its step."""
+
+    def batch_at(self, index: int) -> tuple[Any, ...]:
+        """The arguments of step number `index`: the same in every process."""
+        return self.batches[index % len(self.batches)]
+
+    def compile(self, compiler: Compiler) -> None:
+        """Makes later steps call the model through `compiler`."""
+        self.model = compiler(self.model)
 
     def varying_axes(self) -> list[int]:
         """The axes of the first input whose size differs between batches."""
@@ -38,6 +48,7 @@ class Training(Job):
     optimizer: Callable[..., torch.optim.Optimizer]
     lr: float
     prepare: Callable[..., Batch]
+    trains: ClassVar[bool] = True
 
     def eager(self, device: str, **optimizer_options: Any) -> Step:
         model = self.model.to(device).train()
@@ -70,6 +81,9 @@ class Generation(Job):
     """Greedy decoding with a key-value cache. A batch is the prompts and their mask."""
 
     new_tokens: int
+
+    def compile(self, compiler: Compiler) -> None:
+        self.model.forward = compiler(self.model.forward)  # `generate` would bypass a wrapper.
 
     def eager(self, device: str) -> Step:
         model: Any = self.model.to(device).eval()

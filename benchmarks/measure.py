@@ -6,18 +6,17 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from benchmarks.process import Worker, WorkerError
+from benchmarks.comparison import Record, costs, speed
+from benchmarks.process import Worker, WorkerError, WorkerTimeout
 from benchmarks.sides import BASELINE, Side
 from benchmarks.workloads import Workload
 
 WARM_UP_STEPS = 10
 TOLERANCE = 2e-3
-
-Record = dict[str, Any]
+BFLOAT16_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -28,26 +27,22 @@ class Settings:
     depth_scale: int
     threads: int
     timeout: float
+    peer_timeout: float | None = None
 
 
-def agree(actual: list[list[float]], expected: list[list[float]]) -> bool:
+def agree(actual: list[list[float]], expected: list[list[float]], tolerance: float = TOLERANCE) -> bool:
     """Whether every step's result matches: integers exactly, floats relative to the step's largest."""
     for got, want in zip(map(np.asarray, actual), map(np.asarray, expected), strict=True):
-        allowed = TOLERANCE * np.abs(want).max() if want.dtype.kind == "f" else 0
+        allowed = tolerance * np.abs(want).max() if want.dtype.kind == "f" else 0
         if got.shape != want.shape or not (np.abs(got - want) <= allowed).all():
             return False
     return True
 
 
-def speed(baseline_seconds: list[float], seconds: list[float]) -> Record:
-    """Speed over the baseline. Ratios are taken within a round, so a slow spell of the machine cancels."""
-    ratios = [base / own for base, own in zip(baseline_seconds, seconds, strict=True)]
-    return {"median": statistics.median(ratios), "low": min(ratios), "high": max(ratios)}
-
-
 def measure(workload: Workload, sides: list[Side], settings: Settings, logs: Path) -> dict[str, Record]:
-    """A record for each side; one that could not finish holds only "error". The baseline comes first."""
+    """A record for each side; one that could not finish holds "error". The baseline comes first."""
     with contextlib.closing(_Contest(workload, settings, logs)) as contest:
+        contest.launch(sides)
         for side in sides:
             contest.enter(side)
         for number in range(settings.rounds):
@@ -62,26 +57,40 @@ class _Contest:
         self._records: dict[str, Record] = {}
         self._expected: list[list[float]] = []
 
-    def enter(self, side: Side) -> None:
-        """Starts the side's process, runs its first steps and checks their results."""
-        if side.name != BASELINE and BASELINE not in self._workers:
-            return
+    def launch(self, sides: list[Side]) -> None:
+        """Starts the processes together, and waits until each has built its model. None of that is timed."""
         settings = self._settings
-        loop = {"workload": self._workload.name, "side": side.name, "threads": settings.threads}
-        loop |= {"batch": settings.batch_scale, "depth": settings.depth_scale}
-        log = self._logs / f"{self._workload.name}.{side.name}.log"
+        for side in sides:
+            loop = {"workload": self._workload.name, "side": side.name, "threads": settings.threads}
+            loop |= {"batch": settings.batch_scale, "depth": settings.depth_scale}
+            log = self._logs / f"{self._workload.name}.{side.name}.log"
+            if side.name == BASELINE or BASELINE in self._workers:
+                with self._dropping_on_error(side.name):
+                    self._workers[side.name] = Worker(side.python(), loop, log, settings.timeout)
+        for side in sides:
+            if side.name in self._workers:
+                with self._dropping_on_error(side.name):
+                    self._workers[side.name].call("usage")
+
+    def enter(self, side: Side) -> None:
+        """Runs the side's first steps and checks their results."""
+        if not (worker := self._workers.get(side.name)):
+            return
+        if side.peer and self._settings.peer_timeout:
+            worker.allow(self._settings.peer_timeout)
         with self._dropping_on_error(side.name):
-            worker = self._workers[side.name] = Worker(side.python(), loop, log, settings.timeout)
             first = worker.call("warm_up", WARM_UP_STEPS)
             if side.name == BASELINE:
                 self._expected = first["results"]
             comparable = side.name != BASELINE and "random" not in self._workload.traits
+            tolerance = BFLOAT16_TOLERANCE if "bfloat16" in self._workload.traits else TOLERANCE
             self._records[side.name] = {
-                "agrees": agree(first["results"], self._expected) if comparable else None,
+                "agrees": agree(first["results"], self._expected, tolerance) if comparable else None,
                 "setup_seconds": first["setup_seconds"],
                 "first_steps_seconds": first["seconds"],
                 "usage_after_first_steps": worker.call("usage"),
                 "round_seconds": [],
+                "round_steps": [],
             }
 
     def run_round(self, number: int) -> None:
@@ -92,6 +101,7 @@ class _Contest:
                     first = WARM_UP_STEPS + number * counts[name]
                     seconds = self._workers[name].call("run", first, counts[name])
                     self._records[name]["round_seconds"].append(seconds)
+                    self._records[name]["round_steps"].append(counts[name])
 
     def finish(self) -> dict[str, Record]:
         for name in list(self._workers):
@@ -101,6 +111,7 @@ class _Contest:
                     record["usage"] = self._workers[name].call("usage")
                     record["step_seconds"] = statistics.median(record["round_seconds"])
                     record["speed"] = speed(self._records[BASELINE]["round_seconds"], record["round_seconds"])
+                    record |= costs(self._records[BASELINE], record)
         return self._records
 
     def close(self) -> None:
@@ -123,3 +134,5 @@ class _Contest:
             elif name in self._workers:
                 self._workers.pop(name).close()
             self._records[name] = {"error": str(error)}
+            if isinstance(error, WorkerTimeout):
+                self._records[name]["timed_out"] = True

@@ -41,16 +41,23 @@ class _Residual(nn.Module):
         return self.body(x) + self.shortcut(x)
 
 
-def _image_classifier(features: list[nn.Module], channels: int) -> nn.Module:
-    model = nn.Sequential(*features, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000))
-    # With batch norm's initial statistics the signal dies out on its way through, and the output is the
-    # last bias whatever the device computed. One batch gives statistics like a trained network's.
+def calibrated(model: nn.Module, images: Tensor) -> nn.Module:
+    """Gives batch norm the statistics of one batch, which are like a trained network's.
+
+    With its initial ones the signal dies out on its way through, and the output is the last bias whatever
+    the device computed.
+    """
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0
     with torch.no_grad():
-        model(torch.randn(2, 3, 128, 128))
+        model(images)
     return model
+
+
+def _image_classifier(features: list[nn.Module], channels: int) -> nn.Module:
+    model = nn.Sequential(*features, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000))
+    return calibrated(model, torch.randn(2, 3, 128, 128))
 
 
 def resnet18(depth: int) -> nn.Module:

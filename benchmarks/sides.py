@@ -1,5 +1,6 @@
 """The columns of the table. To add one, decorate a function that turns a job into its step."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable
@@ -11,10 +12,12 @@ import torch
 from torch import Tensor
 
 from benchmarks import ort_training_peer
-from benchmarks.jobs import Generation, Job, Step, Training
+from benchmarks.jobs import Job, Step, Training
 from benchmarks.workloads import Workload
 
 BASELINE = "cpu"
+# They run only the MLPs, so the report gives them a table of their own.
+TRAINING_APIS = ("trainer", "trainer_onnx", "onnxblock", "gradient_optimizer", "ort_training")
 
 Maker = Callable[[Any], Step]
 
@@ -99,13 +102,12 @@ def ort_openvino(job: Job) -> Step:
     return ort(job)
 
 
-@side("torch.compile", applies=lacking("unread"), peer=True)
+@side("Inductor", applies=lacking("unread"), peer=True)
 def inductor(job: Job) -> Step:
-    dynamic = True if job.varying_axes() else None
-    if isinstance(job, Generation):  # `generate` would bypass a wrapper around the model.
-        job.model.forward = torch.compile(job.model.forward, dynamic=dynamic)
-    else:
-        job.model = torch.compile(job.model, dynamic=dynamic)  # type: ignore[assignment]
+    from torch._inductor import config
+
+    config.freezing = not job.trains
+    job.compile(functools.partial(torch.compile, dynamic=True if job.varying_axes() else None))
     return job.eager("cpu")
 
 

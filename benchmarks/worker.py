@@ -1,6 +1,8 @@
 """One side of one workload, in a process of its own. It answers each line of JSON with another."""
 
+import functools
 import json
+import math
 import os
 import sys
 import time
@@ -10,8 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmarks.jobs import Step
 from benchmarks.sides import SIDES
 from benchmarks.workloads import WORKLOADS, Scale
+
+# A larger result is sampled evenly, or its copies would show in the peak memory.
+_MOST_VALUES = 16384
 
 
 class Loop:
@@ -20,32 +26,39 @@ class Loop:
     def __init__(self, workload: str, side: str, batch: int, depth: int, threads: int) -> None:
         os.environ.update(SIDES[side].environment(WORKLOADS[workload]))
         torch.set_num_threads(threads)
-        job = WORKLOADS[workload].build(Scale(batch, depth))
+        self._side = SIDES[side]
+        self._job = WORKLOADS[workload].build(Scale(batch, depth))
+        self._setup_seconds = 0.0
+
+    @functools.cached_property
+    def _step(self) -> Step:
+        """Made at its first use, so that other workers have finished starting when it is timed."""
         start = time.perf_counter()
-        self._step = SIDES[side].make(job)
+        step = self._side.make(self._job)
         self._setup_seconds = time.perf_counter() - start
-        self._batches = job.batches
+        return step
 
     def warm_up(self, count: int) -> dict[str, Any]:
         """Runs the first steps, and returns the time and the result of each."""
-        seconds, results = [], []
-        for index in range(count):
+        step, seconds, results = self._step, [], []
+        for batch in map(self._job.batch_at, range(count)):
             start = time.perf_counter()
-            result = self._step(*self._batches[index % len(self._batches)])
+            result = step(*batch)
             seconds.append(time.perf_counter() - start)
-            results.append(np.asarray(result).ravel().tolist())
+            values = np.asarray(result).ravel()
+            results.append(values[:: math.ceil(values.size / _MOST_VALUES)].tolist())
         return {"setup_seconds": self._setup_seconds, "seconds": seconds, "results": results}
 
     def run(self, first: int, count: int) -> float:
         """The mean time of `count` steps, from step `first` on."""
-        batches = [self._batches[index % len(self._batches)] for index in range(first, first + count)]
+        step, batches = self._step, [self._job.batch_at(index) for index in range(first, first + count)]
         start = time.perf_counter()
         for batch in batches:
-            self._step(*batch)
+            step(*batch)
         return (time.perf_counter() - start) / count
 
     def usage(self) -> dict[str, Any]:
-        """Peak memory so far and, on the ort device, its counters."""
+        """Peak memory so far and, on the ort device or under torch.compile, its counters."""
         # getrusage would report the parent's peak if that is higher.
         peak_kib = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
         usage: dict[str, Any] = {"peak_bytes": peak_kib * 1024}
@@ -56,6 +69,9 @@ class Loop:
                 "sessions_created": stats.sessions_created,
                 "fallbacks": dict(stats.fallbacks),
             }
+        dynamo = sys.modules.get("torch._dynamo.utils")
+        if dynamo and (frames := dynamo.counters["frames"])["total"]:
+            usage["wholly_compiled"] = frames["ok"] == frames["total"] and not dynamo.counters["graph_break"]
         return usage
 
 

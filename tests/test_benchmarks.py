@@ -8,9 +8,12 @@ import pytest
 import torch
 
 from benchmarks import models, report
+from benchmarks.application_jobs import Source
+from benchmarks.arguments import names_among
+from benchmarks.jobs import Inference, Training
 from benchmarks.measure import Settings, agree, measure, speed
 from benchmarks.sides import SIDES, Side
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Scale
 
 
 @pytest.mark.parametrize(
@@ -61,15 +64,71 @@ def test_a_side_that_dies_leaves_the_others_measured(tmp_path):
     assert len(records["cpu"]["round_seconds"]) == 2
 
 
+def test_a_peer_that_takes_too_long_is_dropped_and_its_scratch_folder_removed(tmp_path):
+    script = tmp_path / "silent"
+    answer_once = ["read request", """echo '{"value": {}}'""", "exec sleep 600"]
+    script.write_text("\n".join(["#!/bin/sh", 'echo "$TORCHINDUCTOR_CACHE_DIR" >&2', *answer_once]))
+    script.chmod(0o755)
+    silent = Side("silent", "silent", SIDES["cpu"].make, peer=True, python=lambda: str(script))
+    settings = Settings(1, 0, batch_scale=1, depth_scale=1, threads=1, timeout=300, peer_timeout=0.01)
+    records = measure(WORKLOADS["add"], [SIDES["cpu"], silent], settings, tmp_path)
+    assert records["silent"] == {"error": "not finished in 0.01 s", "timed_out": True}
+    assert len(records["cpu"]["round_seconds"]) == 1
+    cache = Path((tmp_path / "add.silent.log").read_text().strip())
+    assert cache.name.startswith("bench-")
+    assert not cache.exists()
+
+
+def test_a_steps_inputs_depend_on_its_number_alone():
+    def draw(number, seed):
+        torch.manual_seed(seed)
+        source = Source(number)
+        return source.integer(0, 10**6), source.integers(0, 100, 5).tolist(), source.normal(3).tolist()
+
+    assert draw(3, seed=0) == draw(3, seed=1) != draw(4, seed=0)
+
+
+@pytest.mark.parametrize("name", ["lstm_lm", "gru_ragged", "char_gpt", "policy_gradient", "graph_net"])
+def test_an_application_learns_the_same_whatever_the_global_seed(name):
+    def train(seed):
+        job = WORKLOADS[name].build(Scale())
+        torch.manual_seed(seed)
+        step = job.eager("cpu")
+        return [step(*job.batch_at(0)) for _ in range(2)]
+
+    before, after = train(seed=1)
+    assert after < before
+    assert train(seed=2) == pytest.approx([before, after], rel=1e-6)
+
+
+def test_inductor_freezes_for_inference_only(monkeypatch):
+    from torch._inductor import config
+
+    monkeypatch.setattr(torch, "compile", lambda model, dynamic: model)
+    model, batches = torch.nn.Linear(2, 2), [(torch.ones(1, 2),)]
+    with config.patch(freezing=False):
+        SIDES["inductor"].make(Inference(model, batches))
+        assert config.freezing is True
+        SIDES["inductor"].make(Training(model, batches, torch.optim.SGD, 0.1, lambda *batch: batch))
+        assert config.freezing is False
+
+
+def test_a_set_of_names_stands_for_its_members():
+    assert names_among(["a", "b", "c"], {"last": ["b", "c"]})("c,a,last") == ["c", "a", "b"]
+
+
 def test_command_writes_results_table_and_chart(tmp_path):
     options = ["--only", "mlp_sgd", "--sides", "ort", "--rounds", "2", "--round-seconds", "0"]
     command = [sys.executable, "-m", "benchmarks", *options, "--out", tmp_path]
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
     results = json.loads((tmp_path / "results.json").read_text())
     record = results["workloads"]["mlp_sgd"]["sides"]["ort"]
-    assert results["format_version"] == 1
+    assert results["format_version"] == 2
     assert record["agrees"] is True
     assert record["usage"]["runs"] > record["usage_after_first_steps"]["runs"] > 0
+    assert record["round_steps"] == [2, 2]
+    baseline = results["workloads"]["mlp_sgd"]["sides"]["cpu"]
+    assert record["memory_ratio"] == record["usage"]["peak_bytes"] / baseline["usage"]["peak_bytes"]
     ratio = f"{record['speed']['median']:.2f}x"
     assert ratio in (tmp_path / "results.md").read_text()
     assert ratio in (tmp_path / "results.svg").read_text()

@@ -1,7 +1,4 @@
-"""The rows of the table. To add one, decorate a function that builds its job."""
-
-from collections.abc import Callable
-from dataclasses import dataclass
+"""Standard networks, each on a fixed list of batches."""
 
 import torch
 from torch import Tensor, nn
@@ -9,50 +6,7 @@ from torch.optim import SGD, AdamW
 
 from benchmarks import models
 from benchmarks.jobs import Additions, Batch, Generation, Inference, Job, Training
-
-
-@dataclass(frozen=True)
-class Scale:
-    """Multiples of a workload's usual batch size and depth."""
-
-    batch: int = 1
-    depth: int = 1
-
-
-Builder = Callable[[Scale], Job]
-
-
-@dataclass(frozen=True)
-class Workload:
-    name: str
-    title: str
-    group: str  # Rows of one group share a geometric mean.
-    traits: frozenset[str]
-    builder: Builder
-
-    def build(self, scale: Scale) -> Job:
-        """The same weights and batches in every process."""
-        torch.manual_seed(0)
-        return self.builder(scale)
-
-
-WORKLOADS: dict[str, Workload] = {}
-
-
-def workload(group: str, title: str, *traits: str) -> Callable[[Builder], Builder]:
-    """Registers a workload under its function's name.
-
-    Sides choose their rows by trait. Three traits also change how a row is measured:
-    "random": results depend on a device's random numbers, and so are not compared.
-    "varied": shapes change from step to step, so every side must be timed on the same steps.
-    "unread": results are dropped, so the ort device runs in immediate mode, or it would skip the work.
-    """
-
-    def register(builder: Builder) -> Builder:
-        WORKLOADS[builder.__name__] = Workload(builder.__name__, title, group, frozenset(traits), builder)
-        return builder
-
-    return register
+from benchmarks.workloads.registry import Scale, workload
 
 
 def _labelled_images(count: int, *shape: int) -> list[Batch]:
@@ -100,11 +54,20 @@ def convnet_sgd(scale: Scale) -> Job:
     return Training(models.convnet(scale.depth), batches, SGD, 1e-3, _normalise)
 
 
+def _bert_training(scale: Scale, tokens: int) -> Job:
+    count = 8 * scale.batch
+    batches: list[Batch] = [(*text, torch.randint(10, (count,))) for text in _texts(count, tokens, tokens)]
+    return Training(models.BertClassifier(scale.depth), batches, AdamW, 5e-5, lambda *batch: batch)
+
+
 @workload("training", "BERT 6x384, 8x64 tokens, AdamW", "adamw", "random")
 def bert_adamw(scale: Scale) -> Job:
-    count = 8 * scale.batch
-    batches: list[Batch] = [(*text, torch.randint(10, (count,))) for text in _texts(count, 64, 64)]
-    return Training(models.BertClassifier(scale.depth), batches, AdamW, 5e-5, lambda *batch: batch)
+    return _bert_training(scale, 64)
+
+
+@workload("training", "BERT 6x384, 8x48 tokens, AdamW", "adamw", "random")
+def bert_adamw_48(scale: Scale) -> Job:
+    return _bert_training(scale, 48)
 
 
 @workload("inference", "ResNet-18, 1x3x224x224", "exportable", "convolutional")
