@@ -16,6 +16,12 @@ def _seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _allowance():
+    """Each test may build graphs at second sight, as a new process does."""
+    torch_ort._C.renew_allowance()
+
+
 @pytest.fixture(params=["deferred", "immediate"])
 def mode(request):
     with torch_ort.immediate() if request.param == "immediate" else contextlib.nullcontext():
@@ -28,6 +34,14 @@ def test_provider():
     torch_ort.register_provider_library("TestExecutionProvider", torch_ort.testing.provider_library_path())
     torch_ort.set_device(1, "TestExecutionProvider", {"quiet": "1"})
     return torch_ort.device(1)
+
+
+@pytest.fixture
+def new_test_provider(test_provider):
+    """The same on an instance that has built nothing, and has not learnt to wait before it freezes."""
+    torch_ort.clear_training_ep_instances()
+    torch_ort.set_device(1, "TestExecutionProvider", {"quiet": "1"})
+    return test_provider
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def test_a_record_names_its_parts():
         NumberType("float", torch.float64),
         NumberType("int", None),
     ]
-    assert (record.destinations, record.slots, recording.alive) == ([matrix], [0, 1], [True, True])
+    assert (record.destinations, record.slots, recording.alive) == ([matrix], [0, 1], [False, True])
 
 
 def test_default_options_reach_a_provider_unseen_and_give_way():

@@ -51,10 +51,36 @@ def test_a_chain_broadcasts_and_is_one_node(shapes):
     )
 
 
+def test_powers_are_rounded_once():
+    edges = torch.tensor(
+        [*SPECIAL, 1, -1, 2, -2, 3, -3, 0.5, -1.5, 2**24, 2**24 - 1, 1 + 2**-23, 128, -149, -150]
+    )
+    for x, y, rtol in [
+        (edges[10:, None], edges[10:], 0),
+        (edges[:, None], edges, 1.2e-7),
+        (torch.rand(9999) * 10, torch.randn(9999) * 15, 1.2e-7),
+    ]:
+        actual, expected = x.to("ort").pow(y.to("ort")).cpu(), x.double().pow(y.double()).float()
+        torch.testing.assert_close(actual, expected, rtol=rtol, atol=0, equal_nan=True)
+        assert torch.equal(actual.nan_to_num().signbit(), expected.nan_to_num().signbit())
+
+
+@pytest.mark.parametrize("width", [3, 7, 97, 130, 515])
+def test_rows_that_are_no_whole_vectors_spoil_nothing(width):
+    def update(x, row, column):
+        y = x * row + column
+        return y, x.mul_(column).sub_(row), y[1:, 1:] - y[:-1, :-1]
+
+    for _ in range(3):
+        assert_matches_cpu(
+            update, torch.randn(900, width), torch.randn(width), torch.randn(900, 1), rtol=0, atol=0
+        )
+
+
 @pytest.mark.parametrize("simd", ["baseline", "avx2"])
 def test_lesser_instruction_sets(simd):
     arguments = ["-q", os.fspath(Path(__file__)), "-k", "not lesser"]
     done = run_python(
         f"import pytest; raise SystemExit(pytest.main({arguments}))", env={"TORCH_ORT_SIMD": simd}
     )
-    assert "10 passed" in done.stdout
+    assert "16 passed" in done.stdout

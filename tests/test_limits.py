@@ -67,10 +67,12 @@ def _default_threads(monkeypatch):
     [
         ("torch_ort._C.set_limits(None, 1)", 1),
         ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", 1),
-        ("torch_ort._C.set_limits(None, 1); torch.set_num_threads(os.cpu_count() + 1)", os.cpu_count() + 1),
+        ("torch_ort._C.set_limits(None, 1); torch.set_num_threads(os.cpu_count() + 1)", 1),
+        ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); torch.set_num_threads(64)", 1),
+        ("torch.set_num_threads(1)", 1),
     ],
 )
-def test_the_pool_fits_the_processors_unless_its_size_was_chosen(setting, threads):
+def test_the_pool_fits_the_processors(setting, threads):
     code = f"import os, torch, torch_ort; {setting}; print(torch_ort._C.thread_count())"
     assert int(run_python(code).stdout) == threads
 
@@ -171,10 +173,12 @@ assert mib("VmHWM") - mib("RssFile") < 900
     )
 
 
-def test_packed_weights_end_with_their_tensors():
+def test_constant_weights_end_with_their_tensors():
     run_python(
         MEMORY
         + """
+torch_ort.register_provider_library("Own", torch_ort.testing.provider_library_path())
+torch_ort.set_device(0, "Own", {"quiet": "1"})
 torch.set_grad_enabled(False)
 base, head = nn.Linear(128, 2048).to("ort"), nn.Linear(2048, 2048).to("ort")
 x, sizes = torch.ones(2, 128).to("ort"), []

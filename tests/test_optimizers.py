@@ -11,10 +11,9 @@ import torch.nn.functional as F
 
 import torch_ort
 from torch_ort import _C
-from torch_ort.targets.cpu import blocked_layout
 from torch_ort.testing import stage
 
-ALLOWED = {"ConstantFolding", "ConvActivationFusion", "NchwcTransformer"}
+ALLOWED = {"ConstantFolding"}
 # These run even with optimizers off. The tests of casts cover the last two.
 UNAVOIDABLE = {
     "EnsureUniqueDQForNodeUnit",
@@ -65,7 +64,7 @@ def test_no_other_optimizer_runs(device):
     fired, _ = frozen(
         lambda x, w: F.conv2d(x, w.transpose(0, 1)).relu(), image(16), filters(16, 16, 3, 3), device=device
     )
-    assert fired == (ALLOWED if device.index == 0 else {"ConstantFolding"})
+    assert fired == ALLOWED
     assert set(_C.optimizer_changes()) <= ALLOWED | UNAVOIDABLE
 
 
@@ -96,9 +95,13 @@ def test_packed_matrices_with_equal_bytes_keep_their_shapes():
 
 
 @pytest.mark.parametrize(("size", "is_folded"), [(64, True), (2048, False)])
-def test_a_large_result_of_small_constants_is_not_kept(size, is_folded):
+def test_a_large_result_of_small_constants_is_not_kept(size, is_folded, test_provider):
     fired, _ = frozen(
-        lambda x, a, b: x @ (a @ b), torch.randn(1, size), filters(size, 1), filters(1, size) / 8
+        lambda x, a, b: x @ (a @ b),
+        torch.randn(1, size),
+        filters(size, 1),
+        filters(1, size) / 8,
+        device=test_provider,
     )
     assert ("ConstantFolding" in fired) == is_folded
 
@@ -112,8 +115,8 @@ def test_a_large_result_of_small_constants_is_not_kept(size, is_folded):
 def test_an_activation_joins_a_convolution(activation, dims, special):
     x = image(16, special).reshape(2, 16, *[(81,), (9, 9), (3, 3, 9)][dims - 1])
     convolve = getattr(F, f"conv{dims}d")
-    fired, _ = frozen(lambda x, w: activation(convolve(x, w, padding=1)), x, filters(16, 16, *[3] * dims))
-    assert "ConvActivationFusion" in fired
+    _, nodes = frozen(lambda x, w: activation(convolve(x, w, padding=1)), x, filters(16, 16, *[3] * dims))
+    assert nodes == {"PlainConv": 1}
 
 
 @pytest.mark.parametrize("special", SPECIAL)
@@ -130,10 +133,10 @@ def test_an_activation_joins_a_convolution(activation, dims, special):
     ],
 )
 def test_other_readers_of_a_convolution_are_left_alone(reader, special):
-    fired, _ = frozen(
+    _, nodes = frozen(
         lambda x, w: reader(F.conv2d(x, w)), image(16, special), filters(16, 16, 3, 3), oracle="alone"
     )
-    assert "NchwcTransformer" in fired and "ConvActivationFusion" not in fired
+    assert nodes["PlainConv"] == 1 and nodes.total() > 1
 
 
 def _two_convolutions(x, first, second):
@@ -141,17 +144,17 @@ def _two_convolutions(x, first, second):
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4, 6, 8, 12, 16, 20, 24, 28, 32, 36, 40, 48, 72])
-def test_padded_channels_reach_no_result(channels):
+def test_the_spare_lanes_of_a_vector_reach_no_result(channels):
     for groups, outputs in {(g, g * n) for g in (1, 2, 4, channels) if channels % g == 0 for n in (1, 6, 16)}:
         weights = filters(channels, 16, 3, 3), filters(outputs, channels // groups, 3, 3)
-        fired, _ = frozen(_two_convolutions, image(16, math.inf), *weights)
-        assert "NchwcTransformer" in fired
+        _, nodes = frozen(_two_convolutions, image(16, math.inf), *weights)
+        assert nodes["PlainConv"] + nodes["DepthwiseConv"] == nodes.total() == 2
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize("channels", [16, 20, 24])
 @pytest.mark.parametrize("special", SPECIAL)
-def test_a_network_in_the_blocked_layout(special, channels, layout):
+def test_a_network_of_convolutions(special, channels, layout):
     def network(x, first, depthwise, last, *norm):
         a = F.relu6(F.conv2d(x, first, padding=1))
         b = F.relu6(F.conv2d(F.batch_norm(a, *norm), depthwise, padding=1, groups=channels))
@@ -160,8 +163,8 @@ def test_a_network_in_the_blocked_layout(special, channels, layout):
 
     weights = [filters(channels, channels, 3, 3), filters(channels, 1, 3, 3), filters(5, 2 * channels, 1, 1)]
     x, *weights = (t.contiguous(memory_format=layout) for t in (image(channels, special), *weights))
-    fired, _ = frozen(network, x, *weights, *statistics(channels))
-    assert {"NchwcTransformer", "ConvActivationFusion"} <= fired
+    _, nodes = frozen(network, x, *weights, *statistics(channels))
+    assert nodes["DepthwiseConv"] == 1 and not nodes["Conv"]
 
 
 @pytest.mark.parametrize("special", SPECIAL)
@@ -176,13 +179,6 @@ def test_channels_last_is_transposed_only_at_the_ends(rows, transposes, special)
     x = image(16, special).contiguous(memory_format=torch.channels_last)
     _, nodes = frozen(network, x, filters(16, 16, 1, 1), filters(16, 16, 10 - rows, 1))
     assert nodes["Transpose"] == transposes
-
-
-@pytest.mark.parametrize(("block", "channels", "count"), [(8, 20, 1), (8, 24, 0), (16, 24, 1), (16, 48, 0)])
-def test_only_a_partly_filled_block_is_fenced(block, channels, count, monkeypatch):
-    monkeypatch.setattr(blocked_layout, "BLOCK", block)
-    _, nodes = frozen(_two_convolutions, image(16), filters(channels, 16, 3, 3), filters(8, channels, 3, 3))
-    assert nodes["Identity"] == count
 
 
 @pytest.mark.parametrize("special", SPECIAL)
@@ -222,19 +218,22 @@ def test_a_batch_norm_joins_a_convolution(vector, value, is_folded, special, dev
     before = torch_ort.stats()
     _, nodes = frozen(_normalized, image(16, special), *weights, device=device)
     nodes = nodes + (torch_ort.stats().cpu_nodes - before.cpu_nodes)
-    assert bool(nodes["BatchNormalization"]) != is_folded
+    # Our kernel scales its sums, not its filters, which is right for any values.
+    assert bool(nodes["BatchNormalization"]) != (is_folded or device.index == 0)
 
 
 @pytest.mark.parametrize(("nudge", "is_folded"), [(0, False), (1e-3, True)])
-def test_a_filter_of_simple_numbers_still_cancels_exactly_before_a_norm(nudge, is_folded):
+def test_a_filter_of_simple_numbers_still_cancels_exactly_before_a_norm(nudge, is_folded, device):
     def edges(x, weight, mean, variance):
         return F.batch_norm(F.conv2d(x, weight), mean, variance)
 
     weight = filters(16, 16, 3, 3)
     weight[5], weight[5, 0] = 0, torch.tensor([[-1.0, 0, 1], [-2, 0, 2], [-1, nudge, 1]])
     x, norm = torch.full((1, 16, 8, 8), 3.0), (torch.zeros(16), torch.rand(16) + 0.5)
-    _, nodes = frozen(edges, x, weight, *norm)
-    assert (nodes["Conv"] + nodes["BatchNormalization"] == 1) == is_folded
+    before = torch_ort.stats()
+    _, nodes = frozen(edges, x, weight, *norm, device=device)
+    nodes = nodes + (torch_ort.stats().cpu_nodes - before.cpu_nodes)
+    assert bool(nodes["BatchNormalization"]) != (is_folded or device.index == 0)
 
 
 def test_a_convolution_with_two_readers_keeps_its_norm():
@@ -244,19 +243,6 @@ def test_a_convolution_with_two_readers_keeps_its_norm():
 
     _, nodes = frozen(network, image(16), filters(16, 16, 3, 3), *statistics(16))
     assert nodes["BatchNormalization"] == 1
-
-
-def test_each_session_of_a_long_network_folds_its_own_filters(monkeypatch):
-    def network(x, weight, *norm):
-        for _ in range(3):
-            x = F.batch_norm(F.conv2d(x, weight.transpose(0, 1)), *norm).relu()
-        return x
-
-    monkeypatch.setattr(blocked_layout, "_FILTER_BYTES_PER_SESSION", 1)
-    before = torch_ort.stats().sessions_created
-    _, nodes = frozen(network, image(16), filters(16, 16, 3, 3), *statistics(16))
-    assert torch_ort.stats().sessions_created == before + 3
-    assert nodes == {"Conv": 3, "Relu": 3}
 
 
 _INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]

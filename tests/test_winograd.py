@@ -41,15 +41,14 @@ def convolution(channels, filters):
     return nn.Sequential(nn.Conv2d(channels, filters, 3, padding=1), norm)
 
 
-def freeze(twin, shape):
-    """`twin` on the device, once its weights are constants, and how many Winograd kernels it then has."""
+def warm(twin, shape):
+    """`twin` on the device, once it runs as one graph, and how many Winograd kernels that has."""
     model = copy.deepcopy(twin.eval().requires_grad_(False)).to("ort")
-    for _ in range(50):
+    for _ in range(4):
         with torch_ort.capture() as graphs:
             model(torch.randn(shape).to("ort")).cpu()
-        if graphs[0].frozen:
-            return model, graphs[0].provider_nodes["WinogradConv"]
-    raise AssertionError("the weights never became constants")
+    (graph,) = graphs
+    return model, graph.provider_nodes["WinogradConv"]
 
 
 def assert_same_result(model, twin, x):
@@ -64,7 +63,7 @@ def assert_same_result(model, twin, x):
 @pytest.mark.parametrize("padding", [0, 1, (3, 2)])
 def test_one_session_serves_every_size_that_it_pays_for(padding):
     twin = nn.Sequential(nn.Conv2d(56, 72, 3, padding=padding, bias=padding != 1), nn.LeakyReLU())
-    model, _ = freeze(twin, (1, 56, 30, 30))
+    model, _ = warm(twin, (1, 56, 30, 30))
     before = torch_ort.stats().sessions_created
     for batch, height, width in [(1, 30, 30), (3, 17, 23), (40, 6, 6), (5, 41, 32)]:
         assert_same_result(model, twin, torch.randn(batch, 56, height, width))
@@ -75,7 +74,7 @@ def test_one_session_serves_every_size_that_it_pays_for(padding):
 @pytest.mark.parametrize(("network", "kernels"), [(Block, 2), (Branches, 4)])
 def test_the_nodes_after_a_convolution(network, kernels, layout):
     twin = network(64).to(memory_format=layout)
-    model, count = freeze(twin, (1, 64, 25, 27))
+    model, count = warm(twin, (1, 64, 25, 27))
     assert count == kernels
     for batch in (1, 2):
         assert_same_result(model, twin, torch.randn(batch, 64, 25, 27))
@@ -85,7 +84,7 @@ def test_the_nodes_after_a_convolution(network, kernels, layout):
 @pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf, 3e38])
 def test_an_extreme_input_reaches_only_its_own_windows(value, relu):
     twin = nn.Sequential(nn.Conv2d(64, 64, 3, padding=1), nn.ReLU() if relu else nn.LeakyReLU())
-    model, _ = freeze(twin, (2, 64, 22, 22))
+    model, _ = warm(twin, (2, 64, 22, 22))
     x = torch.randn(2, 64, 22, 22)
     for place in [(0, 0, 0, 0), (0, 9, 7, 8), (0, 10, 8, 8), (1, 63, 21, 21), (1, 5, 13, 2)]:
         x[place] = value
@@ -104,7 +103,7 @@ def test_an_extreme_input_reaches_only_its_own_windows(value, relu):
     ],
 )
 def test_other_convolutions_stay_direct(channels, size, options):
-    _, count = freeze(
+    _, count = warm(
         nn.Sequential(nn.Conv2d(channels, 64, 3, **options), nn.ReLU()), (1, channels, size, size)
     )
     assert count == 0
@@ -112,7 +111,7 @@ def test_other_convolutions_stay_direct(channels, size, options):
 
 def test_the_layers_share_their_working_space():
     def working_space(depth):
-        model, count = freeze(nn.Sequential(*[convolution(64, 64) for _ in range(depth)]), (1, 64, 56, 56))
+        model, count = warm(nn.Sequential(*[convolution(64, 64) for _ in range(depth)]), (1, 64, 56, 56))
         assert count == depth
         torch.ort.empty_cache()
         before = psutil.Process().memory_info().rss
@@ -122,10 +121,10 @@ def test_the_layers_share_their_working_space():
     assert working_space(24) < working_space(2) + (16 << 20)
 
 
-def test_a_frozen_model_follows_the_precision():
+def test_a_warm_model_follows_the_precision():
     twin = nn.Sequential(nn.Conv2d(64, 64, 3, padding=1, bias=False), nn.ReLU())
     nn.init.ones_(twin[0].weight)
-    model, _ = freeze(twin, (1, 64, 32, 32))
+    model, _ = warm(twin, (1, 64, 32, 32))
     mask = (torch.rand(1, 1, 32, 32) < 0.05).float().repeat(1, 64, 1, 1)
     for precision in ("highest", "medium", "highest"):
         torch.set_float32_matmul_precision(precision)
@@ -133,7 +132,6 @@ def test_a_frozen_model_follows_the_precision():
             with torch_ort.capture() as graphs:
                 counts = model(mask.to("ort")).cpu()
             assert precision != "highest" or torch.equal(counts, twin(mask))
-        assert graphs[0].frozen
         assert graphs[0].provider_nodes["WinogradConv"] == (precision != "highest")
 
 

@@ -52,7 +52,14 @@ class CapturedGraph:
             np.savez(Path(path).with_suffix(".inputs.npz"), **feeds)
 
 
-_watchers: list[tuple[list[CapturedGraph], bool]] = []
+@dataclass(eq=False)
+class _Watcher:
+    inputs: bool
+    whole: bool
+    graphs: list[CapturedGraph] = field(default_factory=list)
+
+
+_watchers: list[_Watcher] = []
 
 
 def _observe(
@@ -65,9 +72,9 @@ def _observe(
     contents: list[bytes | None],
 ) -> None:
     ops = [record.description.name for record in recording.records]
-    for graphs, inputs in _watchers:
-        kept = contents if inputs else None
-        graphs.append(
+    for watcher in _watchers:
+        kept = contents if watcher.inputs else None
+        watcher.graphs.append(
             CapturedGraph(
                 flush, reason, ops, built, frozen, Counter(nodes[0]), Counter(nodes[1]), recording, kept
             )
@@ -75,19 +82,25 @@ def _observe(
 
 
 def _rewatch() -> None:
-    _C.observe(_observe if _watchers else None, any(inputs for _, inputs in _watchers))
+    _C.observe(
+        _observe if _watchers else None, any(w.inputs for w in _watchers), any(w.whole for w in _watchers)
+    )
 
 
 @contextlib.contextmanager
-def capture(inputs: bool = False) -> Iterator[list[CapturedGraph]]:
-    """Collects every graph that runs for the ops in the block; with `inputs`, a copy of its inputs too."""
+def capture(inputs: bool = False, *, whole: bool = True) -> Iterator[list[CapturedGraph]]:
+    """Collects every graph that runs for the ops in the block; with `inputs`, a copy of its inputs too.
+
+    With `whole`, a flush that recurs becomes one graph however long it is, so that a model can be saved as
+    one file. Without, it runs as it does when nothing watches.
+    """
     flush_all("capture")
-    watcher: tuple[list[CapturedGraph], bool] = ([], inputs)
+    watcher = _Watcher(inputs, whole)
     _watchers.append(watcher)
     _rewatch()
     try:
-        yield watcher[0]
+        yield watcher.graphs
         flush_all("capture")
     finally:
-        _watchers[:] = [other for other in _watchers if other is not watcher]
+        _watchers.remove(watcher)
         _rewatch()

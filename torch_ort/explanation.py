@@ -33,6 +33,9 @@ def _row(graphs: list[CapturedGraph]) -> tuple[str, ...]:
     if len(first.ops) > 1 and len(graphs) == 1:
         nodes = (first.provider_nodes + first.cpu_nodes).total()
         how = f"one graph of {nodes} nodes" + (", weights frozen" if first.frozen else "")
+    elif fused := [graph for graph in graphs if len(graph.ops) > 1]:
+        alone = len(graphs) - len(fused)
+        how = f"{len(fused)} pieces" + (f", and {alone} ops alone" if alone else "")
     commonest = ", ".join(f"{op} x{times}" for op, times in ops.most_common(3))
     return first.reason, str(ops.total()), how, str(sum(graph.built for graph in graphs)), commonest
 
@@ -41,6 +44,6 @@ def _row(graphs: list[CapturedGraph]) -> tuple[str, ...]:
 def explain() -> Iterator[Explanation]:
     """Watches a block. Print the result afterwards for a table with a row for each kind of flush."""
     before = stats().fallbacks
-    with capture() as graphs:
+    with capture(whole=False) as graphs:
         yield (explanation := Explanation(graphs))
     explanation.fallbacks = stats().fallbacks - before

@@ -12,6 +12,7 @@
 
 #include "device/buffer.h"
 #include "runtime/lock.h"
+#include "runtime/session.h"
 
 namespace torch_ort {
 namespace {
@@ -60,10 +61,11 @@ class DeviceAllocator final : public c10::DeviceAllocator {
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {
     Lock lock;
-    auto reserved = static_cast<int64_t>(provider_of(device)->memory().reserved());
+    Memory& memory = provider_of(device)->memory();
+    const int64_t reserved = memory.reserved(), sessions = memory.is_host() ? Session::total_footprint() : 0;
     std::lock_guard guard(mutex);
     Usage& usage = usages[device];
-    usage.reserved.current = std::max(reserved, usage.bytes.current);
+    usage.reserved.current = std::max(reserved, usage.bytes.current) + sessions;
     usage.reserved.peak = std::max({usage.reserved.peak, usage.reserved.current, usage.bytes.peak});
     c10::CachingDeviceAllocator::DeviceStats stats;
     stats.allocation[0] = stats.active[0] = usage.allocations;

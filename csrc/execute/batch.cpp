@@ -1,30 +1,40 @@
 #include "execute/batch.h"
 
 namespace torch_ort {
-namespace {
 
 uint64_t next_mark() {
   static uint64_t last = 0;
   return ++last;
 }
 
-}  // namespace
-
-Batch::Batch(std::span<const Record> records, bool keep_all) : records(records) {
-  uint64_t mark = next_mark();
+Batch::Batch(std::span<const Record> records, bool keep_all, uint64_t later) : records(records) {
+  const uint64_t mark = next_mark();
+  size_t words = 0, numbers = 0;
+  for (const Record& record : records) {
+    words += 2 + record.destinations.size() + 2 * record.buffers.size();
+    numbers += record.numbers.size();
+  }
+  key.reserve(words);
+  if (records.size() > 1) joined_.reserve(numbers);
+  struct Fate {
+    bool is_read_later, is_written = false;
+  };
+  c10::SmallVector<Fate, 256> fates;
   for (const Record& record : records) {
     key.append({record.signature->id, static_cast<int64_t>(record.destinations.size())});
     for (TensorType type : record.destinations) key.push_back(type.word());
     for (const BufferPtr& buffer : record.buffers) {
-      if (std::exchange(buffer->batch, mark) != mark) {
+      if (uint64_t before = std::exchange(buffer->batch, mark); before != mark) {
         buffer->slot = static_cast<int>(slots.size());
         slots.push_back(buffer.get());
+        fates.push_back({keep_all || buffer->alive || before > later});
       }
       key.push_back(buffer->slot);
     }
+    record.for_each_written([&](Buffer& buffer) { fates[buffer.slot].is_written = true; });
     if (records.size() > 1) joined_.insert(joined_.end(), record.numbers.begin(), record.numbers.end());
   }
-  for (Buffer* buffer : slots) key.push_back(keep_all || buffer->alive);
+  for (Fate fate : fates) key.push_back(fate.is_written && fate.is_read_later);
 }
 
 void drop_dead(std::vector<Record>& records) {

@@ -9,13 +9,15 @@ namespace torch_ort {
 
 struct Batch {
   // With `keep_all`, results that nothing reads are computed too, so that a lone op needs just one session.
-  Batch(std::span<const Record> records, bool keep_all);
+  // The batches that were made since the mark `later` run after this one, and may read its results.
+  Batch(std::span<const Record> records, bool keep_all, uint64_t later = UINT64_MAX);
 
   std::span<const Record> records;
   // The distinct buffers, in the order in which the records name them.
   c10::SmallVector<Buffer*, 8> slots;
   // Everything that the graph depends on, but for the guards on its numbers. For each record: its signature,
-  // the types of its destinations and the slots of its buffers. Then, for each slot, whether it is alive.
+  // the types of its destinations and the slots of its buffers. Then, for each slot, whether it is written
+  // and may be read afterwards.
   c10::SmallVector<int64_t, 24> key;
 
   Words numbers() const { return records.size() == 1 ? Words(records[0].numbers) : Words(joined_); }
@@ -24,6 +26,9 @@ struct Batch {
  private:
   std::vector<int64_t> joined_;
 };
+
+// A new value for Buffer::batch, larger than all before it.
+uint64_t next_mark();
 
 // Removes the records whose results nothing can read, unless they may raise an error.
 void drop_dead(std::vector<Record>& records);

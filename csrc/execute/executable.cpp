@@ -40,14 +40,6 @@ Ort::Value Executable::constant(int index, const Batch& batch, const Registers& 
 void Executable::add_first_step(Model& model, const Batch& batch, const Provider& provider,
                                 const Registers& registers) {
   Session::Settings settings{.optimizers = model.optimizers, .kernel_domain = model.kernel_domain};
-  if (!model.constants.empty() && provider.is_cpu()) {
-    std::vector<uint64_t> versions;
-    for (int index : model.constants) {
-      const Port& port = plan_.ports[index];
-      if (port.shape.size() == 2) versions.push_back(batch.slots[port.slot]->version);
-    }
-    settings.packed = packed_.emplace_back(std::move(versions)).container();
-  }
   for (int index : model.constants) {
     settings.constant_names.push_back(plan_.ports[index].name);
     settings.constants.push_back(constant(index, batch, registers));
@@ -65,6 +57,12 @@ Buffer* Executable::failed_input(const Batch& batch) const {
     if (port.kind == Port::Kind::Read && batch.slots[port.slot]->failure) return batch.slots[port.slot];
   }
   return nullptr;
+}
+
+size_t Executable::footprint() const {
+  size_t bytes = 0;
+  for (const Step& step : steps_) bytes += step.session.footprint();
+  return bytes;
 }
 
 std::pair<Counts, Counts> Executable::nodes() const {

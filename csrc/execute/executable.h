@@ -8,7 +8,6 @@
 
 #include "execute/batch.h"
 #include "execute/binding.h"
-#include "execute/packed.h"
 #include "execute/plan.h"
 
 namespace torch_ort {
@@ -34,8 +33,8 @@ class Executable {
   // A storage that it reads and that has a failure in place of a value, if there is one.
   Buffer* failed_input(const Batch& batch) const;
 
-  // Whether it keeps alive packed weights that no executable uses.
-  bool has_waste() const { return std::ranges::any_of(packed_, &PackedShare::has_waste); }
+  // About how much memory its sessions take, apart from constants.
+  size_t footprint() const;
 
   // The ONNX nodes that the provider took, and those left to ORT's CPU provider.
   std::pair<Counts, Counts> nodes() const;
@@ -49,7 +48,6 @@ class Executable {
   size_t constant_bytes_ = 0;
   // By port. The sessions point into these.
   std::map<int, Binding> constants_;
-  std::list<PackedShare> packed_;
   std::list<Step> steps_;
 };
 

@@ -6,8 +6,10 @@
 #include <cstring>
 
 #include "device/recovery.h"
+#include "execute/allowance.h"
 #include "execute/compiler.h"
 #include "execute/freezing.h"
+#include "execute/pieces.h"
 #include "execute/repeats.h"
 #include "record/modes.h"
 #include "record/queue.h"
@@ -17,6 +19,7 @@ namespace torch_ort {
 namespace {
 
 auto& observer = *new Observer;
+bool wants_whole_flushes = false;
 
 // What users are told when an op cannot be built or run.
 std::exception_ptr explained(std::exception_ptr error, const Record& record, const Provider& provider) {
@@ -57,26 +60,57 @@ class Flush {
 
   void run(bool may_fuse) {
     std::vector<Record>& records = round_.records;
-    bool is_frozen_anyway = modes().stage == Stage::Frozen && manner_ != Manner::Immediate;
-    if (may_fuse && records.size() > (is_frozen_anyway ? 0 : 1) && run_together(records)) return;
-    std::chrono::steady_clock::time_point checked;
-    for (Record& record : records) {
-      if (records.size() > 1) {
-        auto now = std::chrono::steady_clock::now();
-        if (&record == records.data()) checked = now;
-        if (now - checked > kTimeBetweenSignalChecks) checked = now, check_signals();
-        check_in_charge();
+    const Stage stage = modes().stage;
+    const bool is_frozen_anyway = stage == Stage::Frozen && manner_ != Manner::Immediate;
+    if (records.size() <= (is_frozen_anyway ? 0 : 1)) return run_each(records);
+    const bool is_forced = stage != Stage::AsItRecurs || wants_whole_flushes;
+    // Other providers gain by whole models, whose weights they compile in.
+    if (is_forced || !provider_->is_cpu()) {
+      if (!may_fuse || !run_together(Batch(records, /*keep_all=*/false), /*must_pay=*/false))
+        run_each(records);
+      return;
+    }
+    earn_allowance(records);
+    for (const Batch& piece : cut_into_pieces(records)) {
+      const std::span<Record> own(records.begin() + (piece.records.data() - records.data()),
+                                  piece.records.size());
+      if (own.data() != records.data()) let_signals_in();
+      if (own.size() > 1 && run_together(piece, /*must_pay=*/true)) {
+        std::ranges::for_each(own, retire);
+      } else {
+        run_each(own);
       }
-      FailurePtr failure = reason_to_skip(record, &record == &records.back() ? nullptr : &record + 1);
-      if (failure || (failure = run_alone(record))) skip(record, failure);
-      record.outline = nullptr;
-      record.buffers.clear();  // Frees the temporaries that it was the last to read.
     }
   }
 
   bool has_failed() const { return last_failure_ != nullptr; }
 
  private:
+  static void retire(Record& record) {
+    record.outline = nullptr;
+    record.buffers.clear();  // Frees the temporaries that it was the last to read.
+  }
+
+  void run_each(std::span<Record> records) {
+    for (Record& record : records) {
+      if (round_.records.size() > 1) let_signals_in();
+      FailurePtr failure = reason_to_skip(record, &record == &round_.records.back() ? nullptr : &record + 1);
+      if (failure || (failure = run_alone(record))) skip(record, failure);
+      retire(record);
+    }
+  }
+
+  void let_signals_in() {
+    const auto now = std::chrono::steady_clock::now();
+    if (!signals_checked_) signals_checked_ = now;
+    if (now - *signals_checked_ > kTimeBetweenSignalChecks) {
+      signals_checked_ = now;
+      pool_.reset();
+      check_signals();
+    }
+    check_in_charge();
+  }
+
   void check_in_charge() const {
     if (round_.was_taken_over()) throw TakenOver{};
   }
@@ -99,15 +133,19 @@ class Flush {
     last_failure_ = failure;
   }
 
-  bool run_together(std::span<const Record> records) {
+  bool run_together(const Batch& batch, bool must_pay) {
+    const std::span<const Record> records = batch.records;
     auto is_after_failure = [&](const Record& r) {
       return failures_.waiting_for(r.origin.thread) != nullptr;
     };
-    Batch batch(records, /*keep_all=*/false);
     if (std::ranges::any_of(records, is_after_failure) ||
         std::ranges::any_of(batch.slots, [](const Buffer* buffer) { return buffer->failure != nullptr; }))
       return false;
-    Choice choice = choose_for_sequence(batch, provider_);
+    Choice choice = must_pay ? already_built(batch, *provider_) : Choice();
+    if (!choice.run) {
+      pool_.reset();
+      choice = choose_for_sequence(batch, provider_, must_pay);
+    }
     check_in_charge();
     if (!choice.run) return false;
     try {
@@ -125,7 +163,11 @@ class Flush {
     std::exception_ptr error;
     try {
       Batch batch({&record, 1}, /*keep_all=*/true);
-      Choice choice = choose_for_op(batch, provider_);
+      Choice choice = already_built(batch, *provider_);
+      if (!choice.run) {
+        pool_.reset();
+        choice = choose_for_op(batch, provider_);
+      }
       check_in_charge();
       if (Buffer* lost = choice.run->executable().failed_input(batch)) {
         if (!record.origin.accumulates) return lost->failure;
@@ -135,6 +177,7 @@ class Flush {
         run(batch, choice);
         return nullptr;
       } catch (const FailedCheck& check) {
+        pool_.reset();
         error = diagnose(batch, check.index);
       }
     } catch (const PartlyUpdated& partly) {
@@ -151,7 +194,7 @@ class Flush {
 
   void run(const Batch& batch, const Choice& choice) {
     // A copy, as another thread may replace it meanwhile.
-    if (Observer observe = observer) observe(id_, reason_, batch, choice);
+    if (Observer observe = observer) pool_.reset(), observe(id_, reason_, batch, choice);
     check_in_charge();
     RECORD_FUNCTION("ort::run", c10::ArrayRef<const c10::IValue>());
     if (guard.isActive()) {
@@ -160,7 +203,7 @@ class Flush {
                         c10::ArrayRef<const c10::IValue>());
       }
     }
-    choice.run->execute(batch, provider_);
+    choice.run->execute(batch, provider_, round_.records.size() > 1 ? &pool_ : nullptr);
   }
 
   static inline int64_t count_ = 0;
@@ -170,6 +213,9 @@ class Flush {
   const char* reason_;
   Manner manner_;
   FailurePtr last_failure_;
+  std::optional<std::chrono::steady_clock::time_point> signals_checked_;
+  // It stays awake from one large run to the next, but not while Python runs.
+  std::optional<AwakePool> pool_;
   int64_t id_ = ++count_;
 };
 
@@ -186,9 +232,10 @@ const bool hooks_set = (run_records = flush_records, release_stale = drop_stale_
 
 }  // namespace
 
-void set_observer(Observer replacement) {
+void set_observer(Observer replacement, bool keeps_flushes_whole) {
   Lock lock;
   observer = std::move(replacement);
+  wants_whole_flushes = keeps_flushes_whole;
 }
 
 }  // namespace torch_ort

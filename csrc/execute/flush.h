@@ -1,4 +1,4 @@
-// Runs the records that a queue has gathered, as one graph or one by one.
+// Runs the records that a queue has gathered, as graphs or one by one.
 #pragma once
 
 #include <functional>
@@ -9,6 +9,7 @@ namespace torch_ort {
 
 // Told of each executable just before it runs: which flush this is, what caused it, and what runs.
 using Observer = std::function<void(int64_t flush, const char* reason, const Batch&, const Choice&)>;
-void set_observer(Observer observer);
+// With `keeps_flushes_whole`, a flush that recurs becomes one graph however long it is.
+void set_observer(Observer observer, bool keeps_flushes_whole);
 
 }  // namespace torch_ort

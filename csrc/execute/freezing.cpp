@@ -50,7 +50,7 @@ struct Frozen {
   bool is_too_narrow() const { return refusals >= kMostRefusals && refusals * kMostRefusals > run_count; }
 
   bool is_stale() const {
-    return !runs || runs->executable().has_waste() || std::ranges::any_of(constants, [](const Constant& c) {
+    return !runs || std::ranges::any_of(constants, [](const Constant& c) {
       return !c.buffer->alive || c.buffer->shared || c.buffer->version != c.version;
     });
   }
@@ -135,9 +135,7 @@ void drop_stale_constants() {
     if (frozen) frozen->drop();
     return true;
   };
-  // An executable that goes may leave its packed weights with another, which must then go too.
-  while (std::erase_if(all_frozen, drop_if_stale) > 0) {
-  }
+  std::erase_if(all_frozen, drop_if_stale);
 }
 
 }  // namespace torch_ort

@@ -2,14 +2,15 @@
 
 #include <c10/util/ScopeExit.h>
 
+#include "execute/allowance.h"
 #include "execute/freezing.h"
 #include "record/modes.h"
 
 namespace torch_ort {
 namespace {
 
-// A session costs about as much memory as eight of its ops do.
-constexpr size_t kCostOfSession = 8, kMostCachedOps = 48 * 1024, kBytesPerOp = 32 << 10;
+// Providers that compile whole models have large graphs, and pay more for losing one.
+constexpr size_t kMostCachedBytes = 96 << 20, kMostCachedBytesOfModels = 512 << 20, kBytesOfEntry = 256;
 constexpr size_t kMostVariantsOfOp = 64, kMostVariantsOfSequence = 12;
 
 struct Variant {
@@ -24,8 +25,14 @@ struct Variant {
 struct Variants {
   // Shared, as another thread may change the list while one is being frozen.
   std::vector<std::shared_ptr<Variant>> variants;
-  int64_t misses = 0;
+  Regret regret;
   bool cannot_fuse = false, is_building = false;
+
+  size_t footprint(Words key) const {
+    size_t bytes = kBytesOfEntry + key.size_bytes();
+    for (const auto& variant : variants) bytes += variant->runs->executable().footprint();
+    return bytes;
+  }
 
   // A Run of the variant whose guards hold, if any.
   RunPool::Loan lend(const Batch& batch, std::shared_ptr<Variant>* lender = nullptr) const {
@@ -43,14 +50,14 @@ Cache<Variants>& cache_of(Provider& provider) {
   if (auto found = caches.find(&provider); found != caches.end()) return found->second;
   // Taken out before it is destroyed, as its constants may be the last to hold another provider.
   provider.at_end([&provider] { auto ended = caches.extract(&provider); });
-  return caches.try_emplace(&provider, std::min(kMostCachedOps, host_capacity() / 4 / kBytesPerOp))
-      .first->second;
+  const size_t budget = provider.is_cpu() ? kMostCachedBytes : kMostCachedBytesOfModels;
+  return caches.try_emplace(&provider, std::min(budget, host_capacity() / 4)).first->second;
 }
 
 std::shared_ptr<Variants> variants_of(const Batch& batch, Provider& provider) {
   Cache<Variants>& cache = cache_of(provider);
   if (auto found = cache.find(batch.key)) return found;
-  return cache.insert(batch.key, {}, kCostOfSession + batch.records.size());
+  return cache.insert(batch.key, {}, Variants().footprint(batch.key));
 }
 
 // The executable whose guards hold, built if there is none.
@@ -62,32 +69,42 @@ Choice at_first_sight(const Batch& batch, const std::shared_ptr<Provider>& provi
   if (RunPool::Loan run = entry->lend(batch)) return {std::move(run), true};
   if (entry->variants.size() >= most_variants) entry->variants.pop_back();
   entry->variants.insert(entry->variants.begin(), built);
+  cache_of(*provider).set_cost(batch.key, entry->footprint(batch.key));
   return {built->runs->lend(batch), true};
 }
 
 // Counts a sequence that has no executable, and builds one if it has recurred. Meanwhile other threads run it
 // op by op.
-Choice on_miss(Variants& entry, const Batch& batch, const std::shared_ptr<Provider>& provider) {
+Choice on_miss(Variants& entry, const Batch& batch, const std::shared_ptr<Provider>& provider,
+               bool must_pay) {
   size_t count = entry.variants.size();
   if (entry.cannot_fuse || entry.is_building || count >= kMostVariantsOfSequence) return {};
   // Each further variant must be asked for more often, so ever-new guards do not mean ever-new sessions.
-  if (++entry.misses < int64_t{2} << count / 2) return {};
-  entry.misses = 0;
+  entry.regret.add_run(batch);
+  if (entry.regret.runs < int64_t{2} << count / 2 || (must_pay && !pay_for_graph(batch, entry.regret)))
+    return {};
+  entry.regret = {};
   entry.is_building = true;
   auto built = c10::make_scope_exit([&] { entry.is_building = false; });
   auto added = std::make_shared<Variant>(build_executable(batch, provider));
   entry.variants.push_back(added);
+  cache_of(*provider).set_cost(batch.key, entry.footprint(batch.key));
   added->freezer.steady_weights(batch);
   return {added->runs->lend(batch), true};
 }
 
 }  // namespace
 
+Choice already_built(const Batch& batch, Provider& provider) {
+  auto entry = cache_of(provider).find(batch.key);
+  return {entry ? entry->lend(batch) : nullptr};
+}
+
 Choice choose_for_op(const Batch& batch, const std::shared_ptr<Provider>& provider) {
   return at_first_sight(batch, provider, kMostVariantsOfOp);
 }
 
-Choice choose_for_sequence(const Batch& batch, const std::shared_ptr<Provider>& provider) {
+Choice choose_for_sequence(const Batch& batch, const std::shared_ptr<Provider>& provider, bool must_pay) {
   auto entry = variants_of(batch, *provider);
   std::shared_ptr<Variant> variant;
   RunPool::Loan run = entry->lend(batch, &variant);
@@ -97,7 +114,7 @@ Choice choose_for_sequence(const Batch& batch, const std::shared_ptr<Provider>& 
       if (stage == Stage::Frozen) return with_all_constant(batch, provider);
       if (!variant) return at_first_sight(batch, provider, kMostVariantsOfSequence);
     } else if (!variant) {
-      return on_miss(*entry, batch, provider);
+      return on_miss(*entry, batch, provider, must_pay);
     } else if (Choice frozen = variant->freezer.choose(batch, provider); frozen.run) {
       return frozen;
     }

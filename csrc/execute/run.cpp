@@ -51,12 +51,15 @@ void Run::check(const Wiring& wiring) const {
   }
 }
 
-void Run::run_steps(const Batch& batch, const Provider& provider, size_t nbytes) {
+void Run::run_steps(const Batch& batch, const Provider& provider, size_t nbytes,
+                    std::optional<AwakePool>* pool) {
   auto is_large = [&](const Executable::Step& step) { return step.session.is_large(nbytes); };
   const Wiring* in_progress = nullptr;
   try {
-    Executor executor(provider,
-                      batch.records.size() > 1 && std::ranges::any_of(executable_.steps(), is_large));
+    // Another provider may use OpenMP itself.
+    if (pool && !*pool && provider.is_cpu() && std::ranges::any_of(executable_.steps(), is_large))
+      pool->emplace(/*for_many_ops=*/true);
+    Executor executor(provider, /*is_large=*/false);
     for (const auto& [session, wiring] : executable_.steps()) {
       in_progress = &wiring;
       executor.run(session, wiring, bindings_);
@@ -93,7 +96,8 @@ void Run::commit(size_t index, const Batch& batch, const std::shared_ptr<Provide
   }
 }
 
-void Run::execute(const Batch& batch, const std::shared_ptr<Provider>& provider) {
+void Run::execute(const Batch& batch, const std::shared_ptr<Provider>& provider,
+                  std::optional<AwakePool>* pool) {
   auto free_blocks = c10::make_scope_exit([&] {
     for (size_t i = 0; i < ports_.size(); ++i) {
       if (bindings_[i].block && ports_[i].kind != Port::Kind::Numbers) bindings_[i].block = {};
@@ -108,7 +112,7 @@ void Run::execute(const Batch& batch, const std::shared_ptr<Provider>& provider)
       nbytes += bindings_[i].nbytes;
     }
   }
-  run_steps(batch, *provider, nbytes);
+  run_steps(batch, *provider, nbytes, pool);
   for (size_t i = 0; i < ports_.size(); ++i) {
     if (ports_[i].kind == Port::Kind::Whole || ports_[i].kind == Port::Kind::Update ||
         ports_[i].kind == Port::Kind::Patch)

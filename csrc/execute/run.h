@@ -29,11 +29,12 @@ class Run {
   }
 
   // Runs the batch that it last accepted. Changes no storage if it throws anything but PartlyUpdated.
-  void execute(const Batch& batch, const std::shared_ptr<Provider>& provider);
+  // If it is large, it leaves the `pool` of the flush that it is part of awake.
+  void execute(const Batch& batch, const std::shared_ptr<Provider>& provider, std::optional<AwakePool>* pool);
 
  private:
   void bind(size_t port, const Batch& batch, const std::shared_ptr<Provider>& provider);
-  void run_steps(const Batch& batch, const Provider& provider, size_t nbytes);
+  void run_steps(const Batch& batch, const Provider& provider, size_t nbytes, std::optional<AwakePool>* pool);
   void check(const Wiring& wiring) const;
   void commit(size_t port, const Batch& batch, const std::shared_ptr<Provider>& provider);
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <vector>
 
-#include "kernels/kernel.h"
+#include "kernels/gemm.h"
 #include "kernels/rounding.h"
 #include "kernels/simd.h"
 
@@ -19,11 +19,11 @@ constexpr int64_t kBlockRows = 96;
 constexpr int64_t kSpan = 512;
 constexpr int64_t kBlocksPerSpan = (kSpan + kBlockRows - 1) / kBlockRows;
 
-bool is_finite(Submatrix x) {
+bool is_finite(Matrix x) {
   constexpr uint32_t kExponent = 0x7f800000;
   uint32_t found = 0;
   for (int64_t row = 0; row < x.rows; ++row) {
-    const float* values = x.data + row * x.row_stride;
+    const float* values = x.floats() + row * x.row_stride;
     for (int64_t i = 0; i < x.columns; ++i)
       found |= (std::bit_cast<uint32_t>(values[i]) & kExponent) == kExponent;
   }
@@ -44,7 +44,7 @@ struct Heads {
     return data + item * strides[kBatch] + head * strides[kHead] + position * strides[kPosition];
   }
 
-  Submatrix rows(int64_t item, int64_t head, int64_t first, int64_t count) const {
+  Matrix rows(int64_t item, int64_t head, int64_t first, int64_t count) const {
     return {row(item, head, first), count, sizes[kWidth], strides[kPosition]};
   }
 
@@ -69,7 +69,7 @@ struct Attributes {
 // Some neighbouring queries of one head, and the keys and values that any of them sees.
 struct Block {
   int64_t item, head, first;
-  Submatrix queries, keys, values;
+  Matrix queries, keys, values;
 };
 
 // The kernels' inputs begin with query, key and value. They end with a mask, which broadcasts against the
@@ -115,7 +115,7 @@ class Problem {
 
   // Gives a block all the keys that it reaches if that matters: if any of their values, or of `others`, is
   // not finite.
-  void extend(Block& block, std::initializer_list<Submatrix> others = {}) const {
+  void extend(Block& block, std::initializer_list<Matrix> others = {}) const {
     const int64_t reach = reached_by(block.first);
     if (block.keys.rows == reach) return;
     if (is_finite(skipped(block, block.values)) && std::ranges::all_of(others, is_finite)) return;
@@ -123,8 +123,8 @@ class Problem {
   }
 
   // The rows after a block's `keys` or `values` that it reaches.
-  Submatrix skipped(const Block& block, Submatrix x) const {
-    return {x.data + x.rows * x.row_stride, reached_by(block.first) - x.rows, x.columns, x.row_stride};
+  Matrix skipped(const Block& block, Matrix x) const {
+    return {x.floats() + x.rows * x.row_stride, reached_by(block.first) - x.rows, x.columns, x.row_stride};
   }
 
   // PyTorch hides a key before it scales the scores, and only a positive scale leaves it hidden.
@@ -139,10 +139,10 @@ class Problem {
 
   // Fills `scores`, and calls `finish(row, offset, seen)` on each row. Past `seen`, a row is zero.
   template <class Finish>
-  Submatrix score(const Block& block, float* scores, const Finish& finish) const {
+  Matrix score(const Block& block, float* scores, const Finish& finish) const {
     const RowLoops& loops = simd().rows;
     const int64_t columns = block.keys.rows;
-    loops.multiply(block.queries, block.keys.transposed(), scores, columns, false);
+    multiply(block.queries, block.keys.transposed(), {scores, columns});
     for (int64_t row = 0; row < block.queries.rows; ++row) {
       int64_t seen = seen_by(block.first + row), offset = row * columns;
       loops.scale_and_add(scores + offset, scale_, mask_row<float>(block, row), seen);
@@ -154,10 +154,10 @@ class Problem {
 
   // The softmax of a block's scores, step by step as separate ops give it. A mask of truth values puts
   // `filler` in the place of a score.
-  Submatrix plain_weights(const Block& block, float* scores, float filler, Rounding rounding) const {
+  Matrix plain_weights(const Block& block, float* scores, float filler, Rounding rounding) const {
     const RowLoops& loops = simd().rows;
     const int64_t columns = block.keys.rows;
-    loops.multiply(block.queries, block.keys.transposed(), scores, columns, false);
+    multiply(block.queries, block.keys.transposed(), {scores, columns});
     for (int64_t row = 0; row < block.queries.rows; ++row) {
       float* x = scores + row * columns;
       round_row(rounding, x, columns);
@@ -199,9 +199,8 @@ class Problem {
   bool is_causal_;
 };
 
-void write_product(Submatrix a, Submatrix b, const Heads<float>& to, const Block& block, int64_t first,
-                   bool add) {
-  simd().rows.multiply(a, b, to.row(block.item, block.head, first), to.strides[kPosition], add);
+void write_product(Matrix a, Matrix b, const Heads<float>& to, const Block& block, int64_t first, bool add) {
+  multiply(a, b, {to.row(block.item, block.head, first), to.strides[kPosition]}, add);
 }
 
 // The inputs of a Problem -> the result, and each query's logsumexp.
@@ -219,7 +218,7 @@ struct Attention : Attributes {
       for (int64_t number = begin; number < end; ++number) {
         Block block = problem.block(number);
         problem.extend(block);
-        Submatrix weights = problem.score(block, scores.data(), [&](int64_t row, int64_t at, int64_t seen) {
+        Matrix weights = problem.score(block, scores.data(), [&](int64_t row, int64_t at, int64_t seen) {
           if (problem.reveals_hidden_keys(block.first + row)) scores[at] = NAN;
           logsumexp[problem.start(block) + row] = loops.safe_softmax(&scores[at], &scores[at], seen);
         });
@@ -243,7 +242,7 @@ struct PlainAttention : Attributes {
       std::vector<float> scores(problem.block_scores());
       for (int64_t number = begin; number < end; ++number) {
         const Block block = problem.block(number);
-        const Submatrix weights = problem.plain_weights(block, scores.data(), filler, rounding);
+        const Matrix weights = problem.plain_weights(block, scores.data(), filler, rounding);
         write_product(weights, block.values, y, block, block.first, false);
       }
     });
@@ -272,19 +271,18 @@ struct AttentionBackward : Attributes {
           for (int64_t number = begin * blocks; number < end * blocks; ++number) {
             Block block = problem.block(number);
             const int64_t rows = block.queries.rows;
-            const Submatrix own_grad = grad.rows(block.item, block.head, block.first, rows),
-                            own_y = y.rows(block.item, block.head, block.first, rows);
+            const Matrix own_grad = grad.rows(block.item, block.head, block.first, rows),
+                         own_y = y.rows(block.item, block.head, block.first, rows);
             problem.extend(block, {problem.skipped(block, block.keys), block.queries, own_grad, own_y});
             const int64_t columns = block.keys.rows;
-            loops.multiply(own_grad, block.values.transposed(), slopes.data(), columns, false);
-            Submatrix weights =
-                problem.score(block, scores.data(), [&](int64_t row, int64_t at, int64_t seen) {
-                  auto own = [&](const auto& x) { return x.row(block.item, block.head, block.first + row); };
-                  float expected = loops.gradient_sums(own(grad), own(y), 0, width).product;
-                  loops.attention_backward(&scores[at], &slopes[at], logsumexp[problem.start(block) + row],
-                                           expected, problem.scale(), seen);
-                  for (int64_t i = at + seen; i < at + columns; ++i) slopes[i] = 0 * (slopes[i] - expected);
-                });
+            multiply(own_grad, block.values.transposed(), {slopes.data(), columns});
+            Matrix weights = problem.score(block, scores.data(), [&](int64_t row, int64_t at, int64_t seen) {
+              auto own = [&](const auto& x) { return x.row(block.item, block.head, block.first + row); };
+              float expected = loops.gradient_sums(own(grad), own(y), 0, width).product;
+              loops.attention_backward(&scores[at], &slopes[at], logsumexp[problem.start(block) + row],
+                                       expected, problem.scale(), seen);
+              for (int64_t i = at + seen; i < at + columns; ++i) slopes[i] = 0 * (slopes[i] - expected);
+            });
             if (block.first == 0) {
               // The products below write only the rows of the keys that this block sees.
               for (const Heads<float>* sums : {&grad_key, &grad_value}) {
@@ -292,7 +290,7 @@ struct AttentionBackward : Attributes {
                   std::fill_n(sums->row(block.item, block.head, position), width, 0);
               }
             }
-            const Submatrix grad_scores{slopes.data(), rows, columns, columns};
+            const Matrix grad_scores{slopes.data(), rows, columns, columns};
             write_product(grad_scores, block.keys, grad_query, block, block.first, false);
             write_product(grad_scores.transposed(), block.queries, grad_key, block, 0, block.first > 0);
             write_product(weights.transposed(), own_grad, grad_value, block, 0, block.first > 0);

@@ -1,19 +1,34 @@
 // Convolutions with one channel and a few filters in each group, which have no matrices worth multiplying.
-#include "kernels/planes.h"
+#include "kernels/filtering.h"
+#include "kernels/scratch.h"
 
 namespace torch_ort {
 namespace {
 
 using Floats = Strip::Floats;
 
-void convolve(const Planes& planes, const float* padded, const float* weights, float bias, float* result) {
-  const std::span<const int64_t> taps = planes.padded_taps;
-  const float* end = result + planes.windows;
-  for (const Strip& strip : planes.strips) {
-    Floats sum = Floats{} + bias;
-    for (size_t i = 0; i < taps.size(); ++i) sum += Strip::load(padded + strip.padded + taps[i]) * weights[i];
-    strip.store(result + strip.first, sum, end);
+// Strips go several at a time, as one sum alone would wait for each addition.
+template <size_t kStrips>
+void convolve_strips(Dims taps, const Strip* strips, const float* padded, const float* weights,
+                     float* result) {
+  Floats sums[kStrips];
+  const float* sources[kStrips];
+#pragma GCC unroll 4
+  for (size_t s = 0; s < kStrips; ++s) sums[s] = Floats{}, sources[s] = padded + strips[s].padded;
+  for (size_t i = 0; i < taps.size(); ++i) {
+#pragma GCC unroll 4
+    for (size_t s = 0; s < kStrips; ++s) sums[s] += Strip::load(sources[s] + taps[i]) * weights[i];
   }
+#pragma GCC unroll 4
+  for (size_t s = 0; s < kStrips; ++s) Strip::store(result + strips[s].first, sums[s]);
+}
+
+// It may write a strip past the end of `result`.
+void convolve(const Planes& planes, const float* padded, const float* weights, float* result) {
+  const Dims taps = planes.padded_taps;
+  const Strip *strip = planes.strips.data(), *end = strip + planes.strips.size();
+  for (; end - strip >= 4; strip += 4) convolve_strips<4>(taps, strip, padded, weights, result);
+  for (; strip < end; ++strip) convolve_strips<1>(taps, strip, padded, weights, result);
 }
 
 // Adds to `padded` one plane of the gradient times each of `weights`.
@@ -47,33 +62,27 @@ void correlate(const Planes& planes, const float* padded, const float* grad, dou
   }
 }
 
-// Takes what ONNX's Conv does.
-struct Forward : GroupedWindow {
-  using GroupedWindow::GroupedWindow;
+struct Forward : FilteringAttributes {
+  using FilteringAttributes::FilteringAttributes;
 
   void compute(const Context& context) const {
-    Operand x = context.input(0), weight = context.input(1);
-    const float* bias = context.input_count() > 2 ? context.input(2).as() : nullptr;
-    std::vector<int64_t> shape{x.shape[0], weight.shape[0]};
-    for (size_t dim = 2, d = 3 - window.dims; d < 3; ++dim, ++d) {
-      int64_t span = (weight.shape[dim] - 1) * window.dilation[d] + 1;
-      shape.push_back((x.shape[dim] + window.padding[d] + window.end_padding[d] - span) / window.stride[d] +
-                      1);
-    }
-    Planes planes(window, x.shape, weight.shape, shape);
-    float* result = context.output(0, shape);
-    const int64_t filters = weight.shape[0] / groups, taps = planes.taps.size();
-    context.parallel_for(
-        x.shape[0] * groups, filters * taps * planes.windows, [&](int64_t first, int64_t end) {
-          std::vector<float> padded(planes.padded_size);
-          for (int64_t plane = first; plane < end; ++plane) {
-            planes.pad(x.as() + plane * planes.size, padded.data());
-            for (int64_t i = 0, filter = plane % groups * filters; i < filters; ++i, ++filter) {
-              vectorized<convolve>(planes, padded.data(), weight.as() + filter * taps,
-                                   bias ? bias[filter] : 0, result + (plane * filters + i) * planes.windows);
-            }
-          }
-        });
+    const Filtering run(context, *this);
+    const Planes planes(run.window, run.x.shape, run.weight_shape, run.shape);
+    const int64_t filters = run.shape[1] / groups, taps = planes.taps.size();
+    const int64_t cost = planes.size + filters * taps * planes.windows / 2;
+    context.parallel_for(run.shape[0] * groups, cost, [&](int64_t first, int64_t end) {
+      Scratch scratch;
+      float *padded = scratch.floats(planes.padded_size + planes.windows + Strip::kLanes),
+            *sums = padded + planes.padded_size;
+      std::fill_n(padded, planes.padded_size, 0.f);
+      for (int64_t plane = first; plane < end; ++plane) {
+        planes.pad(run.x.as() + plane * planes.size, padded);
+        for (int64_t i = 0, filter = plane % groups * filters; i < filters; ++i, ++filter) {
+          vectorized<convolve>(planes, padded, run.weight.as() + filter * taps, sums);
+          run.finish(sums, filter, (plane * filters + i) * planes.windows, planes.windows);
+        }
+      }
+    });
   }
 };
 

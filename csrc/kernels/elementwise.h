@@ -11,7 +11,7 @@ namespace torch_ort {
 // clang-format off
 #define TORCH_ORT_OPCODES(X)                                                                             \
   X(Add) X(Sub) X(Mul) X(Div) X(Neg) X(Abs) X(Sqrt) X(Reciprocal) X(Max) X(Min) X(Relu) X(Clip) X(Exp)   \
-  X(Log) X(Tanh) X(Erf) X(Where) X(Less) X(LessOrEqual) X(Greater) X(GreaterOrEqual) X(Equal) X(And)     \
+  X(Log) X(Pow) X(Tanh) X(Erf) X(Where) X(Less) X(LessOrEqual) X(Greater) X(GreaterOrEqual) X(Equal) X(And)     \
   X(Or) X(Xor) X(Not) X(IsNaN) X(Identity) X(Cast) X(ToBool)
 // clang-format on
 

@@ -29,6 +29,7 @@ void interpret(const Instruction* code, size_t length, const Register* registers
       CASE(Clip, minimum(maximum(a, b), c))
       CASE(Exp, exp(a))
       CASE(Log, log(a))
+      CASE(Pow, pow(a, b))
       CASE(Tanh, tanh(a))
       CASE(Erf, erf(a))
       CASE(Where, a != 0 ? b : c)

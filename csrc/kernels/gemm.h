@@ -1,19 +1,40 @@
-// ORT's own matrix product, for kernels that share their work out among threads themselves.
+// Matrix products that read their factors as they lie, so that a weight needs no second, packed form.
 #pragma once
 
-#include <cstdint>
+#include <c10/util/FunctionRef.h>
+
+#include "kernels/kernel.h"
+#include "kernels/matrix.h"
 
 namespace torch_ort {
 
-struct Matrix {
-  const float* data;
-  int64_t rows, columns;
+// A tensor of floats of 16 or 32 bits.
+Matrix matrix_of(const Operand& x, int64_t rows, int64_t columns);
+
+// Writes `a b` to `result`, or adds it. It runs on the calling thread alone.
+void multiply(Matrix a, Matrix b, Rows result, bool add = false);
+void multiply(Matrix a, Matrix b, Rows result, Terms terms);
+
+// Fills `panels` with some rows and columns of a factor, and may write a vector past their end.
+using Pack = c10::function_ref<void(Range rows, Range columns, Panels panels)>;
+
+// Likewise for a second factor of `columns` columns that is no matrix in memory.
+void multiply(Matrix a, int64_t columns, Pack pack, Rows result, Terms terms = {});
+void multiply(Gathered a, int64_t columns, Pack pack, Rows result, Terms terms = {});
+void multiply(Gathered a, Matrix b, Rows result, Terms terms = {});
+
+// The floats of the panels of a matrix. To use one factor many times, see ProductLoops' `pack` and
+// `multiply`.
+int64_t packed_size(int64_t rows, int64_t columns);
+
+// `count` products, each of `rows` by `depth` times `depth` by `columns`.
+struct Products {
+  int64_t count, rows, depth, columns;
+  int64_t tallest_block = 768;
 };
 
-// Writes `a b` to `result`. It runs on the calling thread alone, and any number of threads may call it.
-void multiply(Matrix a, Matrix b, float* result);
-
-// Likewise `a` times the transpose of `b`.
-void multiply_by_transpose(Matrix a, Matrix b, float* result);
+// Shares out their results among threads, in blocks that fit a cache.
+void for_each_block(const Context& context, Products products,
+                    c10::function_ref<void(int64_t product, Range rows, Range columns)> work);
 
 }  // namespace torch_ort

@@ -13,6 +13,8 @@ constexpr int64_t kPartsPerThread = 8;
 
 }  // namespace
 
+int64_t threads_for(int64_t cost) { return std::clamp<int64_t>(cost / kWorthAThread, 1, thread_count()); }
+
 Operand Context::input(size_t index) const {
   Ort::ConstValue value = Ort::KernelContext(context_).GetInput(index);
   Operand operand{value.GetTensorRawData()};
@@ -26,7 +28,7 @@ Operand Context::input(size_t index) const {
 
 void Context::parallel_for(int64_t count, int64_t cost,
                            const std::function<void(int64_t, int64_t)>& work) const {
-  int64_t threads = std::min<int64_t>({thread_count(), count, count * cost / kWorthAThread});
+  int64_t threads = std::min(count, threads_for(count * cost));
   if (threads <= 1) return work(0, count);
   // Each thread starts on a share of its own, which is likely to be in its cache from the last kernel or
   // step.

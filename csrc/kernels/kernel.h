@@ -17,6 +17,9 @@ inline int64_t product(Dims dims) {
   return std::reduce(dims.begin(), dims.end(), int64_t{1}, std::multiplies());
 }
 
+// How many threads are worth waking for work that costs about so many passes over one float.
+int64_t threads_for(int64_t cost);
+
 // An input of a kernel.
 struct Operand {
   const void* data;

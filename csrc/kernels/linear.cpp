@@ -1,107 +1,85 @@
-// `x w^T + addend` by ORT's own Gemm, which packs its second operand at each run. For a small batch it is
-// faster to pack that, and transpose the result. Choosing here lets one graph serve every batch size.
-#include <array>
-#include <cstring>
-
-#include "kernels/kernel.h"
+// ONNX's Gemm, for factors of 16 bits too. How to multiply is chosen here, so one graph serves every batch
+// size.
+#include "kernels/gemm.h"
+#include "kernels/scratch.h"
+#include "kernels/simd.h"
 
 namespace torch_ort {
 namespace {
 
-constexpr int64_t kFewestRows = 8, kLeastColumnsPerRow = 4;
-constexpr int64_t kSide = 4;
-
-Ort::Op make_gemm(const OrtKernelInfo* info, size_t inputs) {
-  constexpr int64_t kYes = 1, kNo = 0;
-  constexpr float kOne = 1;
-  const Ort::OpAttr attributes[] = {{"transA", &kNo, 1, ORT_OP_ATTR_INT},
-                                    {"transB", &kYes, 1, ORT_OP_ATTR_INT},
-                                    {"alpha", &kOne, 1, ORT_OP_ATTR_FLOAT},
-                                    {"beta", &kOne, 1, ORT_OP_ATTR_FLOAT}};
-  const char* constraint = "T";
-  const ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
-  return Ort::Op::Create(info, "Gemm", "", 13, &constraint, &type, 1, attributes, 4, inputs, 1);
+Matrix factor(const Operand& x, bool is_transposed) {
+  const Matrix stored = matrix_of(x, x.shape[0], x.shape[1]);
+  return is_transposed ? stored.transposed() : stored;
 }
 
-// Writes `height` rows, at most kSide, of `count` elements.
-void transpose_strip(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t height,
-                     int64_t count) {
-  using Four = float __attribute__((vector_size(kSide * sizeof(float))));
-  int64_t i = 0;
-  for (; height == kSide && i + kSide <= count; i += kSide) {
-    Four x[kSide];
-    for (int64_t k = 0; k < kSide; ++k) std::memcpy(&x[k], from + (i + k) * from_stride, sizeof(Four));
-    // Interleaving the first half with the second, twice, transposes.
-    for (int pass = 0; pass < 2; ++pass) {
-      const Four a = x[0], b = x[1], c = x[2], d = x[3];
-      x[0] = __builtin_shufflevector(a, c, 0, 4, 1, 5), x[1] = __builtin_shufflevector(a, c, 2, 6, 3, 7);
-      x[2] = __builtin_shufflevector(b, d, 0, 4, 1, 5), x[3] = __builtin_shufflevector(b, d, 2, 6, 3, 7);
+// What is added to a product. Along a dim that it lacks, its stride is 0.
+struct Addend {
+  Addend() = default;
+  explicit Addend(const Operand& x) : data(x.as()) {
+    const int64_t width = x.shape.empty() ? 1 : x.shape.back();
+    across = width > 1;
+    down = product(x.shape) > width ? width : 0;
+  }
+
+  const float* data = nullptr;
+  int64_t down = 0, across = 0;
+};
+
+void add_to_block(const Addend& addend, Rows result, Range rows, Range columns) {
+  for (int64_t row = rows.first; row < rows.end; ++row) {
+    float* __restrict to = result.from(row, 0).data;
+    const float* terms = addend.data + row * addend.down;
+    if (addend.across) {
+      for (int64_t i = columns.first; i < columns.end; ++i) to[i] += terms[i];
+    } else {
+      for (int64_t i = columns.first; i < columns.end; ++i) to[i] += *terms;
     }
-    for (int64_t k = 0; k < kSide; ++k) std::memcpy(to + k * to_stride + i, &x[k], sizeof(Four));
   }
-  for (; i < count; ++i) {
-    for (int64_t k = 0; k < height; ++k) to[k * to_stride + i] = from[i * from_stride + k];
-  }
+}
+
+// Whether `b^T a^T` moves less data, or fills the vectors better, for all that its result must be transposed.
+bool is_better_transposed(const Matrix& a, const Matrix& b) {
+  const int64_t rows = a.rows, depth = a.columns, columns = b.columns;
+  if (2 * columns <= simd().products.lanes) return rows >= 4 * columns && depth >= 16;
+  return b.row_stride == 1 && rows > 8 && rows * (2 * depth + columns) < columns * depth;
 }
 
 class Gemm {
  public:
   explicit Gemm(Ort::ConstKernelInfo info)
-      : has_addend_(info.GetInputCount() > 2),
-        plain_(make_gemm(info, 2)),
-        with_addend_(has_addend_ ? make_gemm(info, 3) : Ort::Op(nullptr)) {}
+      : transposes_a_(info.GetAttribute<int64_t>("transA")),
+        transposes_b_(info.GetAttribute<int64_t>("transB")),
+        has_addend_(info.GetInputCount() > 2) {}
 
   void compute(const Context& context) const {
-    const Ort::KernelContext ort(context.handle());
-    const int64_t rows = context.input(0).shape[0], columns = context.input(1).shape[0];
-    const std::array shape{rows, columns}, transposed{columns, rows};
-    if (rows < kFewestRows || rows > columns / kLeastColumnsPerRow) {
-      const OrtValue* inputs[] = {ort.GetInput(0), ort.GetInput(1),
-                                  has_addend_ ? static_cast<const OrtValue*>(ort.GetInput(2)) : nullptr};
-      OrtValue* y = ort.GetOutput(0, shape.data(), 2);
-      (has_addend_ ? with_addend_ : plain_).Invoke(context.handle(), inputs, 2 + has_addend_, &y, 1);
-      return;
+    const Matrix a = factor(context.input(0), transposes_a_), b = factor(context.input(1), transposes_b_);
+    const Addend addend = has_addend_ ? Addend(context.input(2)) : Addend();
+    const int64_t shape[] = {a.rows, b.columns};
+    const Rows result{context.output(0, shape), b.columns};
+    auto finish = [&](Range rows, Range columns) {
+      if (has_addend_) vectorized<add_to_block>(addend, result, rows, columns);
+    };
+    if (!is_better_transposed(a, b)) {
+      return for_each_block(
+          context, {1, a.rows, a.columns, b.columns}, [&](int64_t, Range rows, Range columns) {
+            const Terms terms = addend.across ? Terms{addend.data, addend.down} : Terms{};
+            multiply(a.some_rows(rows), b.some_columns(columns), result.from(rows.first, columns.first),
+                     terms.from(rows.first, columns.first));
+            if (!addend.across) finish(rows, columns);
+          });
     }
-    const OrtValue* inputs[] = {ort.GetInput(1), ort.GetInput(0)};
-    Ort::Allocator allocator(
-        ort.GetAllocator(*static_cast<const OrtMemoryInfo*>(ort.GetInput(0).GetTensorMemoryInfo())));
-    Ort::Value swapped = Ort::Value::CreateTensor<float>(allocator, transposed.data(), 2);
-    OrtValue* result = swapped;
-    plain_.Invoke(context.handle(), inputs, 2, &result, 1);
-    transpose(context, swapped.GetTensorData<float>(), shape);
-  }
-
- private:
-  void transpose(const Context& context, const float* from, Dims shape) const {
-    constexpr int64_t kTile = 64;
-    const int64_t rows = shape[0], columns = shape[1];
-    const Operand addend = has_addend_ ? context.input(2) : Operand{};
-    const int64_t width = addend.shape.empty() ? 1 : addend.shape.back();
-    const int64_t down = product(addend.shape) > width ? width : 0;
-    float* y = context.output(0, shape);
-    context.parallel_for((columns + kTile - 1) / kTile, 2 * kTile * rows, [&](int64_t begin, int64_t end) {
-      for (int64_t first = begin * kTile; first < end * kTile; first += kTile) {
-        const int64_t count = std::min(kTile, columns - first);
-        for (int64_t top = 0; top < rows; top += kSide) {
-          const int64_t height = std::min(kSide, rows - top);
-          transpose_strip(from + first * rows + top, rows, y + top * columns + first, columns, height, count);
-          for (int64_t row = top; row < top + height; ++row) {
-            float* to = y + row * columns + first;
-            const float* own = addend.as() + row * down;
-            if (width > 1) {
-              for (int64_t i = 0; i < count; ++i) to[i] += own[first + i];
-            } else if (has_addend_) {
-              std::for_each_n(to, count, [number = *own](float& x) { x += number; });
-            }
-          }
-        }
-      }
+    for_each_block(context, {1, b.columns, a.columns, a.rows}, [&](int64_t, Range columns, Range rows) {
+      Scratch scratch;
+      const Rows block{scratch.floats(columns.size() * rows.size()), rows.size()};
+      multiply(b.some_columns(columns).transposed(), a.some_rows(rows).transposed(), block);
+      simd().products.copy({block.data, rows.size(), columns.size(), 1, block.stride},
+                           result.from(rows.first, columns.first));
+      finish(rows, columns);
     });
   }
 
-  bool has_addend_;
-  // Invoking changes neither.
-  mutable Ort::Op plain_, with_addend_;
+ private:
+  bool transposes_a_, transposes_b_, has_addend_;
 };
 
 Registration<Gemm> gemm("Gemm");

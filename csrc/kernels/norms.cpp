@@ -1,26 +1,13 @@
-// Layer norm, and the sums that batch norm and group norm take over each channel. No result depends on the
-// number of threads.
-#include <cmath>
+// Layer norm, and the sums that batch norm takes over each channel. No result depends on the number of
+// threads.
 #include <vector>
 
 #include "kernels/kernel.h"
+#include "kernels/moments.h"
 #include "kernels/simd.h"
 
 namespace torch_ort {
 namespace {
-
-// Deviations from any one of the values are small enough that a variance needs no second pass.
-float center_near(float value) { return std::isfinite(value) ? value : 0; }
-
-struct Moments {
-  Moments(Sums deviations, float center, int64_t n) {
-    double shift = deviations.plain / n;
-    mean = center + shift;
-    variance = std::max(deviations.product / n - shift * shift, 0.0);
-  }
-  float rstd(float epsilon) const { return 1 / std::sqrt(variance + epsilon); }
-  double mean, variance;
-};
 
 // x, weight, bias -> y, then the mean and the reciprocal standard deviation along the last dim.
 class LayerNorm {
@@ -165,8 +152,7 @@ class ChannelMoments {
       Moments moments(sums[c], centers[c], x.shape[0] * x.shape[2]);
       mean[c] = moments.mean;
       variance[c] = moments.variance;
-      // From the rounded variance, as its expansion has it, unless that has overflowed.
-      rstd[c] = std::isinf(variance[c]) ? moments.rstd(epsilon_) : 1 / std::sqrt(variance[c] + epsilon_);
+      rstd[c] = moments.rounded_rstd(epsilon_);
     }
   }
 

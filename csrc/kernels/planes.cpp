@@ -3,13 +3,6 @@
 namespace torch_ort {
 namespace {
 
-// The last `dims` of `numbers`, with `fill` before them.
-Extent extent_of(Dims numbers, size_t dims, int64_t fill = 1) {
-  Extent extent{fill, fill, fill};
-  std::ranges::copy(numbers.last(dims), extent.end() - dims);
-  return extent;
-}
-
 // Calls `visit(z, y, x)` for every `step`th column of each row.
 template <class Visit>
 void for_each_position(const Extent& extent, int64_t step, Visit visit) {
@@ -43,6 +36,12 @@ void fold_taps(Dims taps, const float* patches, int64_t width, int64_t shift, st
 
 }  // namespace
 
+Extent extent_of(Dims numbers, size_t dims, int64_t fill) {
+  Extent extent{fill, fill, fill};
+  std::ranges::copy(numbers.last(dims), extent.end() - dims);
+  return extent;
+}
+
 Window::Window(Ort::ConstKernelInfo info)
     : dims(info.GetAttributes<int64_t>("strides").size()),
       stride(extent_of(info.GetAttributes<int64_t>("strides"), dims)),
@@ -65,20 +64,17 @@ Planes::Planes(const Window& window, Dims input, Dims kernel_shape, Dims output)
   padded_height_ = reach[1];
   size = product(sizes_);
   windows = product(counts_);
-  padded_size = reach[0] * padded_height_ * padded_width_ + Strip::kLanes;
+  padded_size = reach[0] * padded_height_ * padded_width_ + 2 * Strip::kLanes;
   for (int64_t x = 0; x < std::min(stride[2], sizes_[2]); ++x) columns_.push_back(column(padding[2] + x));
 
   auto in_plane = [&](int64_t z, int64_t y, int64_t x) { return (z * sizes_[1] + y) * sizes_[2] + x; };
-  auto in_padded = [&](int64_t z, int64_t y, int64_t x) {
-    return (z * padded_height_ + y) * padded_width_ + column(x);
-  };
   for_each_position(kernel, 1, [&](int64_t z, int64_t y, int64_t x) {
-    padded_taps.push_back(in_padded(z * dilation[0], y * dilation[1], x * dilation[2]));
+    padded_taps.push_back(padded_place(z * dilation[0], y * dilation[1], x * dilation[2]));
     taps.push_back(in_plane(z * dilation[0], y * dilation[1], x * dilation[2]));
   });
   for_each_position(counts_, Strip::kLanes, [&](int64_t z, int64_t y, int64_t x) {
     strips.push_back(
-        {in_padded(z * stride[0], y * stride[1], x * stride[2]),
+        {padded_place(z * stride[0], y * stride[1], x * stride[2]),
          in_plane(z * stride[0] - padding[0], y * stride[1] - padding[1], x * stride[2] - padding[2]),
          (z * counts_[1] + y) * counts_[2] + x,
          static_cast<int32_t>(std::min<int64_t>(Strip::kLanes, counts_[2] - x))});
@@ -133,6 +129,28 @@ void Planes::unfold(const float* padded, std::span<const Strip> some, float* pat
 void Planes::fold(const float* patches, int64_t width, int64_t column, std::span<const Strip> some,
                   float* padded) const {
   vectorized<fold_taps>(padded_taps, patches, width, column - some.front().first, some, padded);
+}
+
+void Planes::append_places(Range windows, int64_t offset, std::vector<int64_t>& places) const {
+  const size_t first = places.size();
+  // Each stretch overwrites what the one before it wrote past its end.
+  places.resize(first + windows.size() + Strip::kLanes);
+  for_each_stretch(windows.first, windows.end, [&](int64_t window, int64_t place) {
+    int64_t* to = &places[first + window - windows.first];
+    std::iota(to, to + Strip::kLanes, offset + place);
+  });
+  places.resize(first + windows.size());
+}
+
+std::vector<int64_t> Planes::taps_of(int64_t channels, bool has_taps_first) const {
+  const int64_t count = padded_taps.size();
+  std::vector<int64_t> places(channels * count);
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    for (int64_t tap = 0; tap < count; ++tap)
+      places[has_taps_first ? tap * channels + channel : channel * count + tap] =
+          channel * padded_size + padded_taps[tap];
+  }
+  return places;
 }
 
 int64_t Planes::first_tap(int64_t window) const {

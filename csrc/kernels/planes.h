@@ -59,9 +59,17 @@ struct Strip {
 // Depth, height and width.
 using Extent = std::array<int64_t, 3>;
 
+// The last `dims` of `numbers`, with `fill` before them.
+Extent extent_of(Dims numbers, size_t dims, int64_t fill = 1);
+
 // The attributes of ONNX's Conv.
 struct Window {
   explicit Window(Ort::ConstKernelInfo info);
+
+  bool is_pointwise(Dims weight) const {
+    return product(weight.subspan(2)) == 1 && stride == Extent{1, 1, 1} && padding == Extent{} &&
+           end_padding == Extent{};
+  }
 
   size_t dims;
   Extent stride, padding, end_padding, dilation;
@@ -101,6 +109,24 @@ class Planes {
   // The reverse, which adds to `padded`.
   void fold(const float* patches, int64_t width, int64_t column, std::span<const Strip> some,
             float* padded) const;
+
+  // Cuts the windows from `first` to `end` where strips begin, and calls `visit(window, place)` with the
+  // first of each stretch and where it begins in the padded plane.
+  template <class Visit>
+  void for_each_stretch(int64_t first, int64_t end, const Visit& visit) const {
+    const int64_t per_row = (counts_[2] + Strip::kLanes - 1) / Strip::kLanes;
+    const Strip* strip = &strips[first / counts_[2] * per_row + first % counts_[2] / Strip::kLanes];
+    for (; first < end; first = strip->first + strip->count, ++strip)
+      visit(first, strip->padded + first - strip->first);
+  }
+
+  // Appends where each of some windows begins in a padded plane that lies at `offset`.
+  void append_places(Range windows, int64_t offset, std::vector<int64_t>& places) const;
+  // For each element of a filter of so many channels, where its factor lies from the beginning of a window.
+  std::vector<int64_t> taps_of(int64_t channels, bool has_taps_first = false) const;
+  int64_t padded_place(int64_t z, int64_t y, int64_t x) const {
+    return (z * padded_height_ + y) * padded_width_ + column(x);
+  }
 
   // The position in the plane of the first tap of a window that is not in the padding before it.
   int64_t first_tap(int64_t window) const;

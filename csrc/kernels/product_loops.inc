@@ -1,85 +1,225 @@
-// RowLoops::multiply. A panel of `b` is copied to the stack, and a few rows of the result stay in registers.
+// The loops of matrix.h. In each, a tile of the result stays in registers.
 
-constexpr int64_t kPanelColumns = 2 * kStep, kPanelRows = 128, kTileRows = 6;
+constexpr int64_t kRegisters = kLanes == 16 ? 32 : 16;
+constexpr int64_t kTileRows = 6, kTileVectors = kRegisters / 8, kPanelWidth = kTileVectors * kStep;
+static_assert(kPanelWidth <= kWidestPanel);
+constexpr int64_t kLineFloats = 16;
 
-using Panel = float[kPanelRows][kPanelColumns];
-
-inline void transpose_square(const float* from, int64_t stride, float* to) {
-  using Four = float __attribute__((vector_size(16)));
-  Four x[4];
-  for (int i = 0; i < 4; ++i) std::memcpy(&x[i], from + i * stride, sizeof(Four));
-  for (int pass = 0; pass < 2; ++pass) {
-    const Four a = x[0], b = x[1], c = x[2], d = x[3];
-    x[0] = __builtin_shufflevector(a, c, 0, 4, 1, 5), x[1] = __builtin_shufflevector(a, c, 2, 6, 3, 7);
-    x[2] = __builtin_shufflevector(b, d, 0, 4, 1, 5), x[3] = __builtin_shufflevector(b, d, 2, 6, 3, 7);
-  }
-  for (int i = 0; i < 4; ++i) std::memcpy(to + i * kPanelColumns, &x[i], sizeof(Four));
-}
-
-// Columns past those of `b` are zero.
-inline void pack(const Submatrix& b, Panel& panel) {
-  if (b.columns < kPanelColumns) std::memset(panel, 0, b.rows * sizeof panel[0]);
-  int64_t rows = 0, columns = 0;  // Those that the fast loops cover.
-  if (b.column_stride == 1) {
-    rows = b.rows, columns = b.columns - b.columns % kStep;
-    for (int64_t i = 0; i < rows; ++i) {
-      if (columns >= kStep) store(panel[i], load(b.data + i * b.row_stride));
-      if (columns > kStep) store(panel[i] + kStep, load(b.data + i * b.row_stride + kStep));
+void pack(Matrix from, Panels to) {
+  // Rows that lie whole are read a few at a time, from end to end.
+  const int64_t band = from.column_stride == 1 ? 16 : from.rows;
+  for (int64_t first = 0; first < from.rows; first += band) {
+    const Matrix some = from.some_rows({first, std::min(first + band, from.rows)});
+    for (int64_t j = 0; j < from.columns; j += kPanelWidth) {
+      const int64_t count = std::min(kPanelWidth, from.columns - j), width = divide_up(count, kStep) * kStep;
+      float* panel = to.data + j * to.rows + first * width;
+      // Whatever lay in the spare lanes might be subnormal, which is slow.
+      for (int64_t i = 1; count < width && i <= some.rows; ++i) store(panel + i * width - kStep, Floats{});
+      copy(some.some_columns({j, j + count}), {panel, width});
     }
-  } else {
-    rows = b.rows - b.rows % 4, columns = b.columns - b.columns % 4;
-    for (int64_t j = 0; j < columns; j += 4) {
-      for (int64_t i = 0; i < rows; i += 4)
-        transpose_square(b.data + j * b.column_stride + i, b.column_stride, &panel[i][j]);
-    }
-  }
-  for (int64_t j = 0; j < b.columns; ++j) {
-    for (int64_t i = j < columns ? rows : 0; i < b.rows; ++i)
-      panel[i][j] = b.data[i * b.row_stride + j * b.column_stride];
   }
 }
 
-template <int64_t kRows>
-void multiply_panel(Submatrix a, const Panel& panel, int64_t columns, float* result, int64_t stride,
-                    bool add) {
-  for (; a.rows >= kRows; a.rows -= kRows, a.data += kRows * a.row_stride, result += kRows * stride) {
-    Floats left[kRows] = {}, right[kRows] = {};
-    for (int64_t k = 0; k < a.columns; ++k) {
-      const Floats first = load(panel[k]), second = load(panel[k] + kStep);
-#pragma GCC unroll 6
-      for (int64_t i = 0; i < kRows; ++i) {
-        const Floats factor = splat(a.data[i * a.row_stride + k * a.column_stride]);
-        left[i] += factor * first, right[i] += factor * second;
-      }
-    }
+template <int64_t kRows, int64_t kVectors>
+struct Tile {
+  [[gnu::always_inline]] explicit Tile(Rows result) {
 #pragma GCC unroll 6
     for (int64_t i = 0; i < kRows; ++i) {
-      float* row = result + i * stride;
-      if (columns == kPanelColumns) {
-        store(row, add ? load(row) + left[i] : left[i]);
-        store(row + kStep, add ? load(row + kStep) + right[i] : right[i]);
-      } else {
-        float sums[kPanelColumns];
-        store(sums, left[i]), store(sums + kStep, right[i]);
-        for (int64_t j = 0; j < columns; ++j) row[j] = add ? row[j] + sums[j] : sums[j];
+#pragma GCC unroll 4
+      for (int64_t v = 0; v < kVectors; ++v) {
+        sums[i][v] = Floats{};
+        if (v * kStep % kLineFloats == 0) __builtin_prefetch(result.from(i, v * kStep).data, 1);
       }
     }
   }
-  if constexpr (kRows > 1) {
-    if (a.rows > 0) multiply_panel<(kRows > 2 ? kRows - 2 : 1)>(a, panel, columns, result, stride, add);
+
+  // Adds `factor(i)` times a row of a panel to each row `i`.
+  template <class Factor>
+  [[gnu::always_inline]] void add(const Factor& factor, const float* row) {
+    Floats b[kVectors];
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < kVectors; ++v) b[v] = load(row + v * kStep);
+#pragma GCC unroll 6
+    for (int64_t i = 0; i < kRows; ++i) {
+      const Floats a = splat(factor(i));
+#pragma GCC unroll 4
+      for (int64_t v = 0; v < kVectors; ++v) sums[i][v] += a * b[v];
+    }
   }
+
+  [[gnu::always_inline]] void write(int64_t columns, Rows result, Terms terms) const {
+#pragma GCC unroll 6
+    for (int64_t i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+      for (int64_t v = 0; v < kVectors; ++v) {
+        const int64_t count = v + 1 < kVectors ? kStep : columns - v * kStep;
+        Floats sum = sums[i][v];
+        if (terms.data) sum += load_some(terms.data + i * terms.stride + v * kStep, count);
+        store_some(result.from(i, v * kStep).data, sum, count);
+      }
+    }
+  }
+
+  Floats sums[kRows][kVectors];
+};
+
+template <int64_t kRows, int64_t kVectors>
+[[gnu::noinline]] void multiply_tile(const Matrix& a, const float* panel, int64_t columns, Rows result,
+                                     const Terms& terms) {
+  const int64_t down = a.row_stride, across = a.column_stride;
+  const float* factors = a.floats();
+  Tile<kRows, kVectors> tile(result);
+  const auto step = [&]() __attribute__((always_inline)) {
+    tile.add([&](int64_t i) { return factors[i * down]; }, panel);
+    factors += across, panel += kVectors * kStep;
+  };
+  int64_t left = a.columns;
+  for (; left >= kLineFloats; left -= kLineFloats) {
+    // The next tile's rows, which may be weights that only memory holds.
+#pragma GCC unroll 6
+    for (int64_t i = 0; i < kRows; ++i) __builtin_prefetch(factors + (kRows + i) * down, 0, 2);
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < kLineFloats; ++k) step();
+  }
+  for (; left > 0; --left) step();
+  tile.write(columns, result, terms);
 }
 
-void multiply(Submatrix a, Submatrix b, float* result, int64_t stride, bool add) {
-  alignas(64) Panel panel;
-  for (int64_t k = 0; k < b.rows; k += kPanelRows) {
-    const int64_t rows = b.rows - k < kPanelRows ? b.rows - k : kPanelRows;
-    const Submatrix part{a.data + k * a.column_stride, a.rows, rows, a.row_stride, a.column_stride};
-    for (int64_t j = 0; j < b.columns; j += kPanelColumns) {
-      const int64_t columns = b.columns - j < kPanelColumns ? b.columns - j : kPanelColumns;
-      const float* corner = b.data + k * b.row_stride + j * b.column_stride;
-      pack({corner, rows, columns, b.row_stride, b.column_stride}, panel);
-      multiply_panel<kTileRows>(part, panel, columns, result + j, stride, add || k > 0);
+template <int64_t kRows, int64_t kVectors>
+[[gnu::noinline]] void multiply_tile(const Gathered& a, const float* panel, int64_t columns, Rows result,
+                                     const Terms& terms) {
+  const float* rows[kRows];
+#pragma GCC unroll 6
+  for (int64_t i = 0; i < kRows; ++i) {
+    rows[i] = a.data + a.row_places[i];
+    asm("" : "+r"(rows[i]));  // Or the compiler would add the two places anew for each element.
+  }
+  Tile<kRows, kVectors> tile(result);
+#pragma GCC unroll 2
+  for (const int64_t place : std::span(a.column_places, a.columns)) {
+    tile.add([&](int64_t i) { return rows[i][place]; }, panel);
+    panel += kVectors * kStep;
+  }
+  tile.write(columns, result, terms);
+}
+
+template <int64_t kRows = kTileRows, int64_t kVectors = kTileVectors, class Factor>
+inline void multiply_any_tile(const Factor& a, const float* panel, int64_t columns, Rows result,
+                              const Terms& terms) {
+  if constexpr (kRows > 1 && kVectors == kTileVectors) {
+    if (a.rows < kRows) return multiply_any_tile<kRows - 1, kVectors>(a, panel, columns, result, terms);
+  }
+  if constexpr (kVectors > 1) {
+    if (columns <= (kVectors - 1) * kStep)
+      return multiply_any_tile<kRows, kVectors - 1>(a, panel, columns, result, terms);
+  }
+  multiply_tile<kRows, kVectors>(a, panel, columns, result, terms);
+}
+
+template <class Factor>
+void multiply_panels(Factor a, Panels b, Rows result, Terms terms) {
+  for (int64_t i = 0, rows; i < a.rows; i += rows) {
+    // A last tile of one or two rows would wait for each of its sums.
+    const int64_t left = a.rows - i;
+    rows = left <= kTileRows ? left : left <= kTileRows + 2 ? 4 : kTileRows;
+    const Factor some = a.some_rows({i, i + rows});
+    for (int64_t j = 0; j < b.columns; j += kPanelWidth) {
+      multiply_any_tile(some, b.data + j * b.rows, std::min(kPanelWidth, b.columns - j), result.from(i, j),
+                        terms.from(i, j));
     }
   }
 }
+
+constexpr int64_t kDotRows = kRegisters == 32 ? 4 : 2, kDotColumns = 4;
+
+template <int64_t kRows, int64_t kColumns, class T>
+void dot_tile(const float* a, int64_t down, const T* b, int64_t across, int64_t depth, Rows result,
+              bool add) {
+  Floats sums[kRows][kColumns];
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < kRows * kColumns; ++i) sums[i / kColumns][i % kColumns] = Floats{};
+  const auto step = [&](int64_t k, int64_t count) __attribute__((always_inline)) {
+    Floats rows[kRows];
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kRows; ++i) rows[i] = load_some(a + i * down + k, count);
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kColumns; ++j) {
+      __builtin_prefetch(b + (kColumns + j) * across + k, 0, 2);
+      const Floats column = load_some(b + j * across + k, count);
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kRows; ++i) sums[i][j] += rows[i] * column;
+    }
+  };
+  int64_t k = 0;
+  for (; k + kStep <= depth; k += kStep) step(k, kStep);
+  if (k < depth) step(k, depth - k);
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < kRows * kColumns; ++i) {
+    float& to = *result.from(i / kColumns, i % kColumns).data;
+    const float sum = fold<float>(sums[i / kColumns][i % kColumns], Plus());
+    to = add ? to + sum : sum;
+  }
+}
+
+template <int64_t kColumns, int64_t kRows = kDotRows, class T>
+void dot_rows(Matrix a, const T* b, int64_t across, Rows result, bool add) {
+  int64_t i = 0;
+  for (; i + kRows <= a.rows; i += kRows) {
+    dot_tile<kRows, kColumns>(a.floats() + i * a.row_stride, a.row_stride, b, across, a.columns,
+                              result.from(i, 0), add);
+  }
+  if constexpr (kRows > 1) {
+    if (i < a.rows)
+      dot_rows<kColumns, kRows / 2>(a.some_rows({i, a.rows}), b, across, result.from(i, 0), add);
+  }
+}
+
+void dot_columns(Matrix a, Matrix b, Rows result, bool add) {
+  with_elements(b, [&](const auto* first) {
+    const int64_t across = b.column_stride;
+    int64_t j = 0;
+    for (; j + kDotColumns <= b.columns; j += kDotColumns)
+      dot_rows<kDotColumns>(a, first + j * across, across, result.from(0, j), add);
+    for (; j < b.columns; ++j) dot_rows<1>(a, first + j * across, across, result.from(0, j), add);
+  });
+}
+
+template <int64_t kDepth, class T>
+void combine_some_rows(const Matrix& a, const T* b, int64_t down, int64_t columns, Rows result, bool add) {
+  for (int64_t i = 0; i < a.rows; ++i) {
+    Floats factors[kDepth];
+#pragma GCC unroll 8
+    for (int64_t k = 0; k < kDepth; ++k) factors[k] = splat(a.floats()[i * a.row_stride + k]);
+    float* row = result.from(i, 0).data;
+    const auto step = [&](int64_t j, int64_t count) __attribute__((always_inline)) {
+      Floats sum{};
+#pragma GCC unroll 8
+      for (int64_t k = 0; k < kDepth; ++k) {
+        __builtin_prefetch(b + (kDepth + k) * down + j, 0, 2);
+        sum += factors[k] * load_some(b + k * down + j, count);
+      }
+      store_some(row + j, add ? load_some(row + j, count) + sum : sum, count);
+    };
+    int64_t j = 0;
+    for (; j + kStep <= columns; j += kStep) step(j, kStep);
+    if (j < columns) step(j, columns - j);
+  }
+}
+
+void combine_rows(Matrix a, Matrix b, Rows result, bool add) {
+  constexpr int64_t kDepth = 8;
+  with_elements(b, [&](const auto* first) {
+    for (int64_t k = 0, depth; k < b.rows; k += depth) {
+      depth = k + kDepth <= b.rows ? kDepth : 1;
+      const Matrix factors = a.some_columns({k, k + depth});
+      const auto* rows = first + k * b.row_stride;
+      if (depth == kDepth)
+        combine_some_rows<kDepth>(factors, rows, b.row_stride, b.columns, result, add || k);
+      if (depth == 1) combine_some_rows<1>(factors, rows, b.row_stride, b.columns, result, add || k);
+    }
+  });
+}
+
+constexpr ProductLoops kProductLoops{
+    kStep,       kPanelWidth, copy, pack, multiply_panels<Matrix>, multiply_panels<Gathered>,
+    dot_columns, combine_rows};

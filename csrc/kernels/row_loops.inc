@@ -177,8 +177,6 @@ void attention_backward(float* __restrict scores, float* __restrict grad, float 
   for (int64_t i = 0; i < n; ++i) grad[i] = scores[i] * (grad[i] - expected) * scale;
 }
 
-#include "kernels/product_loops.inc"
-
-constexpr RowLoops kRowLoops{deviations,          gradient_sums,      add_to_columns, layer_norm,
-                             layer_norm_backward, softmax<true>,      softmax<false>, softmax_backward,
-                             scale_and_add,       attention_backward, multiply};
+constexpr RowLoops kRowLoops{deviations,          gradient_sums,     add_to_columns, layer_norm,
+                             layer_norm_backward, softmax<true>,     softmax<false>, softmax_backward,
+                             scale_and_add,       attention_backward};

@@ -10,14 +10,6 @@ struct Sums {
   double plain = 0, product = 0;
 };
 
-// A matrix inside a larger tensor. One of its strides is 1.
-struct Submatrix {
-  const float* data;
-  int64_t rows, columns, row_stride, column_stride = 1;
-
-  Submatrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
-};
-
 struct RowLoops {
   // With a = b = x - center.
   Sums (*deviations)(const float* x, float center, int64_t n);
@@ -42,8 +34,6 @@ struct RowLoops {
   // `expected` is the mean of `grad` under the softmax.
   void (*attention_backward)(float* scores, float* grad, float logsumexp, float expected, float scale,
                              int64_t n);
-  // Writes or adds `a b` to rows that lie `stride` apart. ORT's Gemm takes only whole tensors.
-  void (*multiply)(Submatrix a, Submatrix b, float* result, int64_t stride, bool add);
 };
 
 }  // namespace torch_ort

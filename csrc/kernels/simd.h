@@ -5,6 +5,8 @@
 #include <cstdint>
 
 #include "kernels/elementwise.h"
+#include "kernels/gates.h"
+#include "kernels/matrix.h"
 #include "kernels/rows.h"
 
 #if defined(__x86_64__) && !defined(__clang__)
@@ -22,6 +24,8 @@ extern const InstructionSet kInstructionSet;
 struct Simd {
   ElementwiseLoops elementwise;
   RowLoops rows;
+  ProductLoops products;
+  GateLoops gates;
 };
 
 const Simd& simd();

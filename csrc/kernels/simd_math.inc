@@ -65,6 +65,38 @@ inline Floats log(Floats x) {
   return x < 0 ? splat(std::numeric_limits<float>::quiet_NaN()) : y;
 }
 
+// In doubles, as the error of the logarithm grows by the exponent. So a result that a float holds is exact.
+inline Floats pow(Floats x, Floats y) {
+  using Doubles = double __attribute__((vector_size(8 * kLanes)));
+  using Longs = int64_t __attribute__((vector_size(8 * kLanes)));
+  constexpr double kLn2 = std::numbers::ln2, kRounder = 0x1.8p52;
+  const Floats size = abs(x);
+  const Ints is_subnormal = size < 0x1p-126f, bits = (Ints)(is_subnormal ? size * 0x1p23f : size);
+  const Ints exponent = (bits - (Ints)splat(0.70710678f)) >> 23;
+  const Doubles m = __builtin_convertvector((Floats)(bits - exponent * (1 << 23)), Doubles);
+  const Doubles s = (m - 1) / (m + 1), z = s * s;
+  Doubles series = z * (2. / 13) + 2. / 11;
+  for (double term : {2. / 9, 2. / 7, 2. / 5, 2. / 3, 2.}) series = series * z + term;
+  const Doubles log2 =
+      s * series * (1 / kLn2) + __builtin_convertvector(exponent + (is_subnormal & -23), Doubles);
+  const Doubles t = log2 * __builtin_convertvector(y, Doubles), rounded = t + kRounder;
+  const Doubles r = (t - (rounded - kRounder)) * kLn2;
+  series = r * (1. / 362880) + 1. / 40320;
+  for (double term : {1. / 5040, 1. / 720, 1. / 120, 1. / 24, 1. / 6, 0.5, 1., 1.})
+    series = series * r + term;
+  Floats result = __builtin_convertvector((Doubles)((Longs)series + ((Longs)rounded << 52)), Floats);
+
+  const Floats power = size == 0          ? y * -kInfinity
+                       : size < kInfinity ? __builtin_convertvector(t, Floats)
+                                          : size * y;
+  result = power > 200.f ? splat(kInfinity) : power < -200.f ? Floats{} : power == power ? result : power;
+  const Ints whole = __builtin_convertvector(abs(y) < 0x1p24f ? y : Floats{}, Ints);
+  const Ints is_fraction = (abs(y) < 0x1p24f) & (__builtin_convertvector(whole, Floats) != y);
+  result = (y == 0) | (x == 1) | ((x == -1) & (y == y)) ? splat(1) : result;
+  result = (Floats)((Ints)result | ((Ints)x & (whole << 31) & ~is_fraction));
+  return (x < 0) & (size < kInfinity) & is_fraction ? splat(std::numeric_limits<float>::quiet_NaN()) : result;
+}
+
 // The polynomials of tanh and erf are least-squares fits.
 inline Floats tanh(Floats x) {
   Floats t = abs(x), z = x * x;

@@ -61,6 +61,29 @@ void add_rows(double* sums, const float* x, int64_t rows, int64_t columns, int64
   }
 }
 
+// The same for whole rows that are too short for vectors: several are taken as one.
+template <bool kSquares>
+void add_narrow_rows(double* sums, const float* x, int64_t rows, int64_t width) {
+  double wide[kLanes * kLanes];
+  std::fill_n(wide, kLanes * width, 0.0);
+  add_rows<kSquares>(wide, x, rows / kLanes, kLanes * width, kLanes * width);
+  add_rows<kSquares>(sums, x + rows / kLanes * kLanes * width, rows % kLanes, width, width);
+  for (int64_t row = 0; row < kLanes; ++row) {
+    for (int64_t c = 0; c < width; ++c) sums[c] += wide[row * width + c];
+  }
+}
+
+// The sum of each of `count` consecutive runs, which are too short for vectors.
+template <bool kSquares>
+void sum_short_runs(const float* x, int64_t run, int64_t count, float* y) {
+  for (int64_t i = 0; i < count; ++i, x += run) {
+    double sum = 0;
+#pragma GCC unroll 8
+    for (int64_t j = 0; j < run; ++j) sum += term<kSquares, float>(x + j);
+    y[i] = sum;
+  }
+}
+
 // Some of a tensor's axes, innermost first, taken as one.
 struct Axes {
   struct Axis {
@@ -122,6 +145,8 @@ struct Layout {
       rows = std::min(rows, end - begin);
       if (width == 1) {
         *sums += vectorized<sum_run<kSquares>>(x + summed.offset(begin), rows);
+      } else if (width < kLanes && rows >= 8 * kLanes) {
+        vectorized<add_narrow_rows<kSquares>>(sums, x + summed.offset(begin), rows, width);
       } else {
         vectorized<add_rows<kSquares>>(sums, x + summed.offset(begin), rows, columns, width);
       }
@@ -132,6 +157,11 @@ struct Layout {
 template <bool kSquares>
 void sum(const Context& context, const Layout& layout, const float* x, float* y) {
   int64_t width = layout.width, rows = layout.summed.count, results = layout.kept.count * width;
+  if (width == 1 && rows < kLanes && layout.summed.axes.size() == 1) {
+    return context.parallel_for(results, 2 * rows, [&](int64_t first, int64_t last) {
+      sum_short_runs<kSquares>(x + first * rows, rows, last - first, y + first);
+    });
+  }
   int64_t tiles_across = (width + kTile - 1) / kTile, tiles = layout.kept.count * tiles_across;
   int64_t cost = rows * std::min(width, kTile);
   // Few results would leave threads idle, so their rows are split into parts too.

@@ -186,8 +186,9 @@ struct Winograd {
     });
     context.parallel_for(kProducts, count * channels * filters / 4, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        multiply({space + i * step, count, channels},
-                 {transformed + i * channels * filters, channels, filters}, products + i * step);
+        multiply({space + i * step, count, channels, channels},
+                 {transformed + i * channels * filters, channels, filters, filters},
+                 {products + i * step, filters});
       }
     });
     context.parallel_for(count, 4 * kProducts * filters, [&](int64_t begin, int64_t end) {

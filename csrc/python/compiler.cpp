@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "execute/allowance.h"
 #include "execute/flush.h"
 #include "kernels/elementwise.h"
 #include "python/bindings.h"
@@ -119,7 +120,8 @@ Outline ask_for_outline(const Signature& signature, const TensorTypes& meta_type
                   field<std::vector<int>>(answer, "written"),
                   field<bool>(answer, "falls_back"),
                   field<bool>(answer, "can_fail"),
-                  field<bool>(answer, "is_random")};
+                  field<bool>(answer, "is_random"),
+                  Role{field<int>(answer, "role")}};
   for (py::handle result : answer.attr("results")) {
     auto& [dtype, sizes, strides] = outline.results.emplace_back();
     if (result.is_none()) continue;
@@ -160,17 +162,20 @@ std::exception_ptr ask_for_error(const Batch& batch, int check) {
   });
 }
 
-void observe(py::object callback, bool with_contents) {
-  if (callback.is_none()) return set_observer(nullptr);
-  set_observer([held = hold(callback), with_contents](int64_t flush, const char* reason, const Batch& batch,
-                                                      const Choice& choice) {
-    in_flush([&] {
-      py::list contents;
-      for (Buffer* buffer : batch.slots) contents.append(with_contents ? contents_of(*buffer) : py::none());
-      (*held)(flush, reason, recording_of(batch), choice.is_new, choice.is_frozen,
-              choice.run->executable().nodes(), contents);
-    });
-  });
+void observe(py::object callback, bool with_contents, bool keeps_flushes_whole) {
+  if (callback.is_none()) return set_observer(nullptr, false);
+  set_observer(
+      [held = hold(callback), with_contents](int64_t flush, const char* reason, const Batch& batch,
+                                             const Choice& choice) {
+        in_flush([&] {
+          py::list contents;
+          for (Buffer* buffer : batch.slots)
+            contents.append(with_contents ? contents_of(*buffer) : py::none());
+          (*held)(flush, reason, recording_of(batch), choice.is_new, choice.is_frozen,
+                  choice.run->executable().nodes(), contents);
+        });
+      },
+      keeps_flushes_whole);
 }
 
 // For tests: whether the guards of `code` hold for `words`, and its registers.
@@ -206,6 +211,10 @@ void bind_compiler(py::module_& m) {
   m.def("pack_numbers", pack_numbers);
   m.def("evaluate_formulas", evaluate_formulas);
   m.def("observe", observe);
+  m.def("renew_allowance", [] {
+    Lock lock;
+    renew_allowance();
+  });
 #define X(name) #name,
   m.def("elementwise_opcodes", [] { return std::vector<std::string>{TORCH_ORT_OPCODES(X)}; });
 #undef X

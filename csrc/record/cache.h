@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 namespace torch_ort {
@@ -29,13 +30,21 @@ class Cache {
 
   std::shared_ptr<Value> insert(Words key, Value value, size_t cost = 1) {
     if (auto present = find(key)) return present;
-    for (cost_ += cost; cost_ > budget_ && !entries_.empty(); entries_.pop_back()) {
+    entries_.push_front({{key.begin(), key.end()}, std::make_shared<Value>(std::move(value)), 0});
+    index_.emplace(entries_.front().key, entries_.begin());
+    auto inserted = entries_.front().value;
+    set_cost(key, cost);
+    return inserted;
+  }
+
+  // Counts as a use of the entry, if it is still there.
+  void set_cost(Words key, size_t cost) {
+    if (!find(key)) return;
+    cost_ += cost - std::exchange(entries_.front().cost, cost);
+    for (; cost_ > budget_ && entries_.size() > 1; entries_.pop_back()) {
       cost_ -= entries_.back().cost;
       index_.erase(entries_.back().key);
     }
-    entries_.push_front({{key.begin(), key.end()}, std::make_shared<Value>(std::move(value)), cost});
-    index_.emplace(entries_.front().key, entries_.begin());
-    return entries_.front().value;
   }
 
  private:

@@ -11,6 +11,7 @@
 #include "device/tensors.h"
 #include "record/fallback.h"
 #include "record/forms.h"
+#include "record/joining.h"
 #include "record/shapes.h"
 #include "record/submit.h"
 #include "runtime/lock.h"
@@ -189,6 +190,7 @@ void call(const Overload& overload, const c10::OperatorHandle& op, Stack& stack)
   if (DryRun::active() && schema.is_mutable()) return finish(schema, stack, {});
   warn_if_untraced();
   if (is_traced_by_its_parts(op)) return op.callBoxedForDispatchKey(kDecomposition, stack);
+  if (join_in_groups(op, stack)) return;
   if (overload.form != Form::InPlace) overload.overlap.check(stack);  // A wrong shape is told of first.
   if (overload.overlap.write_expanded(op, stack)) return;
   Results results = destinations(overload, schema, stack);

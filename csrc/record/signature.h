@@ -38,6 +38,9 @@ struct Argument {
       value;
 };
 
+// What an op means for where a sequence may be cut (torch_ort/compiler/outline.py).
+enum class Role { Plain, Prelude, Product };
+
 // What is known of an op at its call (torch_ort/compiler/outline.py), wherever the guards of its formulas
 // hold.
 struct Outline {
@@ -52,6 +55,7 @@ struct Outline {
   std::vector<Result> results;
   std::vector<int> written;
   bool falls_back = false, can_fail = false, is_random = false;
+  Role role = Role::Plain;
 };
 
 // An op with its dtypes, ranks and plain arguments.

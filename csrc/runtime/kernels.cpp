@@ -1,7 +1,5 @@
 #include "runtime/kernels.h"
 
-#include <map>
-#include <mutex>
 #include <vector>
 
 namespace torch_ort {
@@ -16,14 +14,14 @@ std::vector<const OrtCustomOp*>& kernels() {
 
 void add_kernel(const OrtCustomOp* kernel) { kernels().push_back(kernel); }
 
-OrtCustomOpDomain* kernels_in_domain(const std::string& name) {
-  static std::mutex mutex;
-  static auto& domains = *new std::map<std::string, Ort::CustomOpDomain>;
-  std::lock_guard guard(mutex);
-  if (auto found = domains.find(name); found != domains.end()) return found->second;
-  Ort::CustomOpDomain domain(name.c_str());
-  for (const OrtCustomOp* kernel : kernels()) domain.Add(kernel);
-  return domains.emplace(name, std::move(domain)).first->second;
+Ort::CustomOpDomain kernels_for(std::string_view model, const std::string& domain) {
+  constexpr size_t kLongestSearched = 1 << 20;
+  Ort::CustomOpDomain named(domain.c_str());
+  for (const OrtCustomOp* kernel : kernels()) {
+    if (model.size() > kLongestSearched || model.find(kernel->GetName(kernel)) != model.npos)
+      named.Add(kernel);
+  }
+  return named;
 }
 
 }  // namespace torch_ort

@@ -10,7 +10,7 @@ namespace torch_ort {
 // Call it while the extension loads.
 void add_kernel(const OrtCustomOp* kernel);
 
-// All of them, under the domain `name`. It lives as long as the process.
-OrtCustomOpDomain* kernels_in_domain(const std::string& name);
+// Those that `model` may name, under `domain`. Each that a session is given costs it memory and time.
+Ort::CustomOpDomain kernels_for(std::string_view model, const std::string& domain);
 
 }  // namespace torch_ort

@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <cstdlib>
 #include <fstream>
 
 #include "runtime/openmp.h"
@@ -17,7 +16,7 @@ namespace torch_ort {
 namespace {
 
 size_t capacity = 0;
-int most_processors = INT_MAX, threads_at_import = 0;
+int most_processors = INT_MAX;
 
 cpu_set_t own_processors() {
   cpu_set_t processors{};
@@ -39,7 +38,6 @@ void set_limits(std::optional<size_t> memory, std::optional<int> processors) {
   capacity =
       std::min<size_t>((system.totalram + system.totalswap) * system.mem_unit, memory.value_or(SIZE_MAX));
   most_processors = processors.value_or(INT_MAX);
-  threads_at_import = at::get_num_threads();
 }
 
 size_t host_capacity() { return capacity; }
@@ -53,11 +51,9 @@ size_t resident_bytes() {
 int thread_count() {
   static const int count = [] {
     int threads = at::get_num_threads();
-    bool was_chosen = threads != threads_at_import || threads > get_nprocs() ||
-                      std::getenv("OMP_NUM_THREADS") || std::getenv("MKL_NUM_THREADS");
     cpu_set_t processors = all_processors();
     int at_hand = CPU_COUNT(&processors);  // None on a machine with more than the set can name.
-    return was_chosen ? threads : std::min({threads, most_processors, at_hand ? at_hand : threads});
+    return std::min({threads, most_processors, at_hand ? at_hand : threads});
   }();
   return count;
 }

@@ -16,7 +16,8 @@ size_t host_capacity();
 // What the process holds in memory, less the files that it maps.
 size_t resident_bytes();
 
-// The size of ORT's pool: PyTorch's count of threads, cut to the processors at hand unless the user chose it.
+// The size of ORT's pool: PyTorch's count of threads, cut to the processors at hand. Its threads spin, so
+// any more would take the time of those that have work.
 int thread_count();
 
 // Calls `start_threads` with the affinity of the process. OMP_PROC_BIND narrows the main thread's to one

@@ -72,17 +72,25 @@ class HostMemory final : public Memory {
 
   void* from_arena(size_t size) {
     std::lock_guard lock(mutex_);
-    void* start = arena_.has_room_for(size) || has_capacity_for(size) ? arena_.allocate(size) : nullptr;
+    void* start = can_reuse(size) || has_capacity_for(size) ? arena_.allocate(size) : nullptr;
     if (!start) arena_.trim();
     return start;
   }
 
+  static size_t limit() { return host_capacity() - host_capacity() / 32; }
+
+  // A gap may have lost its pages, which matters once the arena has grown near the limit.
+  bool can_reuse(size_t size) const {
+    constexpr size_t kWorthChecking = 1 << 20;
+    if (!arena_.has_room_for(size)) return false;
+    return size < kWorthChecking || arena_.reserved() < limit() / 2 || resident_bytes() + size <= limit();
+  }
+
   // The system grants more pages than it has, and kills the process that touches them.
   bool has_capacity_for(size_t size) {
-    size_t limit = host_capacity() - host_capacity() / 32;
-    if (resident_bytes() + arena_.reserved() + size <= limit) return true;
+    if (resident_bytes() + arena_.reserved() + size <= limit()) return true;
     arena_.trim();
-    return resident_bytes() + arena_.untouched() + size <= limit;
+    return resident_bytes() + arena_.untouched() + size <= limit();
   }
 
   std::mutex mutex_;

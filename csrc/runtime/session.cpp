@@ -16,6 +16,8 @@ namespace {
 // A run that moves this much, or whose session last took this long, is worth waking the pool for.
 constexpr size_t kLargeRunBytes = 256 << 10;
 constexpr auto kLongRun = std::chrono::microseconds(150);
+// As measured on the CPU provider.
+constexpr size_t kBytesOfSession = 56 << 10, kBytesOfNode = 9 << 10;
 // Trimming walks the whole heap, which takes longer than creating a small session.
 constexpr size_t kWorthTrimming = 1 << 20;
 
@@ -27,9 +29,6 @@ void add_constants(Ort::SessionOptions& options, Session::Settings& settings) {
     Ort::Value& constant = settings.constants[i];
     data.push_back(constant.GetTensorMutableData<char>());
     sizes.push_back(constant.GetTensorSizeInBytes());
-    // Only initializers that are given this way too share their packed forms.
-    bool is_matrix = constant.GetTensorTypeAndShapeInfo().GetDimensionsCount() == 2;
-    if (settings.packed && is_matrix) options.AddInitializer(settings.constant_names[i].c_str(), constant);
   }
   options.AddConfigEntry("session.use_external_initializer_file_buffers_directly", "1");
   options.AddExternalInitializersFromFilesInMemory(settings.constant_names, data, sizes);
@@ -64,13 +63,18 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   options.SetDeterministicCompute(settings_.deterministic);
   options.AddConfigEntry("session.use_env_allocators", "1");
   options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
-  if (!settings_.kernel_domain.empty()) options.Add(kernels_in_domain(settings_.kernel_domain));
+  if (!settings_.kernel_domain.empty()) options.Add(kernels_ = kernels_for(model, settings_.kernel_domain));
   provider.append_to(options);
   if (!settings_.constants.empty()) add_constants(options, settings_);
   // Its weights are not counted as data.
   was_long_ = !settings_.optimizers.empty() || !settings_.constants.empty();
   create(provider, model, options);
   count_nodes(provider);
+  footprint_ = kBytesOfSession;
+  for (const Counts* counts : {&provider_nodes_, &cpu_nodes_}) {
+    for (const auto& [op, count] : *counts) footprint_ += count * kBytesOfNode;
+  }
+  total_footprint_ += footprint_;
 }
 
 void Session::create(const Provider& provider, std::string_view model, Ort::SessionOptions& options) {
@@ -79,11 +83,7 @@ void Session::create(const Provider& provider, std::string_view model, Ort::Sess
   WithoutGil without_gil;
   std::shared_lock plugins_stay(plugin_mutex());
   release_free_pages(settings_.constants);
-  if (settings_.packed) {
-    session_ = Ort::Session(environment(), model.data(), model.size(), options, *settings_.packed);
-  } else {
-    session_ = Ort::Session(environment(), model.data(), model.size(), options);
-  }
+  session_ = Ort::Session(environment(), model.data(), model.size(), options);
   release_free_pages(settings_.constants);
 }
 

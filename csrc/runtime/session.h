@@ -24,12 +24,11 @@ class Session {
     // The data of the model's external initializers, which must outlive the session.
     std::vector<std::string> constant_names;
     std::vector<Ort::Value> constants;
-    // Lets sessions with the same constants share their packed forms.
-    std::shared_ptr<Ort::PrepackedWeightsContainer> packed;
   };
 
   // Needs the Lock, which it lets go meanwhile if the provider allows.
   Session(const Provider& provider, std::string_view model, Settings settings);
+  ~Session() { total_footprint_ -= footprint_; }
 
   // An output that is null is allocated by ORT, on the host. `nbytes` is about how much data goes in and out.
   // Threads may run one session at once.
@@ -38,6 +37,10 @@ class Session {
 
   // Whether a run is likely to be worth waking the pool for.
   bool is_large(size_t nbytes) const;
+
+  // An estimate of the host's memory that it takes, apart from constants; and that of all sessions.
+  size_t footprint() const { return footprint_; }
+  static size_t total_footprint() { return total_footprint_; }
 
   // The ONNX nodes that the provider took, and those that it left to ORT's CPU provider.
   const Counts& provider_nodes() const { return provider_nodes_; }
@@ -50,7 +53,10 @@ class Session {
   void create(const Provider& provider, std::string_view model, Ort::SessionOptions& options);
   void count_nodes(const Provider& provider);
 
+  static inline std::atomic<size_t> total_footprint_{0};
+  size_t footprint_ = 0;
   Settings settings_;
+  Ort::CustomOpDomain kernels_{nullptr};
   Ort::Session session_{nullptr};
   Counts provider_nodes_, cpu_nodes_;
   mutable std::atomic<bool> was_long_{false};

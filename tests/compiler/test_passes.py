@@ -127,7 +127,14 @@ def test_only_finite_filters_are_frozen(tap, is_frozen):
 )
 def test_a_constant_batch_norm_is_folded(at, change):
     args = image(), torch.randn(3, 4, 3, 3), torch.randn(3), torch.rand(3) + 1
-    passes = compiled(lambda x, w, *s: F.batch_norm(F.conv2d(x, w), *s), *args, at=at, atol=1e-4, rtol=1e-4)
+    passes = compiled(
+        lambda x, w, *s: F.batch_norm(F.conv2d(x, w), *s),
+        *args,
+        at=at,
+        device=on_test_provider(),
+        atol=1e-4,
+        rtol=1e-4,
+    )
     assert passes.change("fold_batch_norms") == change
 
 

@@ -201,7 +201,7 @@ def test_attention(form, lead, target):
     passes = compiled(ATTENTIONS[form], *args, device=target)
     assert passes.change("attention")["PlainAttention"] == 1
     assert not passes.after("attention").ops.keys() & {"Softmax", "BatchProduct", "Linear"}
-    assert passes[-1].ops["PlainAttention"] == (passes[-1].name == "split_by_filters")
+    assert passes[-1].ops["PlainAttention"] == (passes[-1].name == "split_updates")
 
 
 @pytest.mark.parametrize("at", ["fused", "frozen"])
@@ -312,11 +312,16 @@ def test_padding_joins_a_convolution(shape, filters, pads, options, special, tar
         (padded((1, 1, 1, 1)), "fused", 1),
     ],
 )
-def test_padding_that_stays(near, at, tap):
+def test_padding_that_stays(near, at, tap, target):
     weight = torch.randn(4, 4, 3, 3)
     weight[0, 0, 0, 0] = tap
-    passes = compiled(near, torch.randn(2, 4, 6, 6), weight, torch.randn(4), at=at, atol=1e-4, rtol=1e-4)
-    assert passes[-1].ops["Pad"] == 1
+    passes = compiled(
+        near, torch.randn(2, 4, 6, 6), weight, torch.randn(4), at=at, device=target, atol=1e-4, rtol=1e-4
+    )
+    assert passes.after("padded_convolution").ops["Pad"] == 1
+    # Our kernel multiplies its padding, so it takes zeros whatever the filters are.
+    are_zeros = at == "fused" or tap == math.inf
+    assert passes[-1].ops["Pad"] == (0 if are_zeros and passes[-1].ops["PlainConv"] else 1)
 
 
 @pytest.mark.parametrize(("sizes", "pads"), [([9, 17], 0), ([9, 10, 11, 12, 13], 1)])
@@ -325,15 +330,15 @@ def test_pads_that_vary_leave_the_weights_frozen(sizes, pads):
         return F.conv2d(F.pad(x, (0, -x.shape[3] % 8)), weight).relu()
 
     weight = torch.randn(32, 32, 3, 3) / 8
-    moved = weight.to(device := fresh_device())
+    moved = weight.to(device := on_test_provider())
     with torch_ort.capture() as graphs:
         for size in sizes * 8:
             x = torch.randn(2, 32, 5, size)
             y = network(x.to(device), moved).cpu()
             torch.testing.assert_close(y, network(x, weight), atol=1e-4, rtol=1e-4)
-    assert [(graph.frozen, graph.built, graph.provider_nodes["Pad"]) for graph in graphs[-10:]] == [
-        (True, False, pads)
-    ] * 10
+    assert [
+        (graph.frozen, graph.built, (graph.provider_nodes + graph.cpu_nodes)["Pad"]) for graph in graphs[-10:]
+    ] == [(True, False, pads)] * 10
 
 
 @pytest.mark.parametrize("implementation", ["eager", "sdpa"])

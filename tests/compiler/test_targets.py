@@ -14,7 +14,6 @@ from torch_ort import _C, targets
 from torch_ort.graph import hint
 from torch_ort.lower import Graph
 from torch_ort.passes.draft import Draft, Sizes
-from torch_ort.targets.cpu import blocked_layout
 from torch_ort.targets.generic import fix_sizes
 from torch_ort.testing import stage
 
@@ -83,34 +82,18 @@ def test_elementwise_nodes_of_one_extent_are_grouped(rows, groups):
     assert passes.after("group_elementwise").ops == {"Elementwise": groups}
 
 
-@pytest.mark.parametrize(("at", "saved"), [("frozen", 2), ("fused", 0)])
-def test_a_frozen_network_stays_channels_first(at, saved):
+def test_a_network_stays_channels_first():
     x = torch.randn(2, 16, 5, 5).contiguous(memory_format=torch.channels_last)
-    passes = compiled(
-        lambda x, w: F.conv2d(F.conv2d(x, w).relu(), w), x, filters(16, 16, 1, 1), at=at, **CLOSE
-    )
-    assert -passes.change("keep_channels_first").get("Transpose", 0) == saved
+    passes = compiled(lambda x, w: F.conv2d(F.conv2d(x, w).relu(), w), x, filters(16, 16, 1, 1), **CLOSE)
+    assert passes.change("keep_channels_first")["Transpose"] == -2
 
 
-@pytest.mark.parametrize(("derive", "hidden"), [(lambda w: w + w, 1), (lambda w: w.transpose(0, 1), 0)])
-def test_a_filter_that_was_not_seen_is_hidden(derive, hidden):
-    args = torch.randn(2, 4, 5, 5), filters(4, 4, 3, 3)
-    passes = compiled(lambda x, w: F.conv2d(x, derive(w)), *args, at="frozen", **CLOSE)
-    assert passes.change("hide_derived_filters").get("Identity", 0) == hidden
-
-
-@pytest.mark.parametrize(("at", "groups", "ours"), [("fused", 4, 1), ("frozen", 4, 0), ("fused", 2, 0)])
-def test_a_depthwise_convolution_is_ours_unless_it_is_frozen(at, groups, ours):
+@pytest.mark.parametrize(("groups", "kernel"), [(4, "DepthwiseConv"), (2, "PlainConv")])
+@pytest.mark.parametrize("at", ["fused", "frozen"])
+def test_every_convolution_is_ours(at, groups, kernel):
     args = torch.randn(2, 4, 5, 5), filters(4, 4 // groups, 3, 3)
     passes = compiled(lambda x, w: F.conv2d(-x, w, groups=groups), *args, at=at, **CLOSE)
-    assert passes.change("choose_depthwise").get("DepthwiseConv", 0) == ours
-
-
-@pytest.mark.parametrize(("reader", "fences"), [(lambda y: y.softmax(1), 1), (F.relu, 0)])
-def test_a_reader_of_a_frozen_convolution_is_fenced(reader, fences):
-    args = torch.randn(2, 16, 5, 5), filters(16, 16, 3, 3)
-    passes = compiled(lambda x, w: reader(F.conv2d(x, w)), *args, at="frozen", **CLOSE)
-    assert passes.change("fence_convolutions").get("Identity", 0) == fences
+    assert passes.change("choose_filtering") == {"Conv": -1, kernel: 1}
 
 
 @pytest.mark.parametrize(
@@ -119,18 +102,6 @@ def test_a_reader_of_a_frozen_convolution_is_fenced(reader, fences):
 def test_an_update_that_nothing_reads_is_in_place(update, in_place):
     passes = compiled(lambda p, x: update(p, p @ x), *torch.randn(2, 3, 3))
     assert (len(passes[-1].parts), passes.after("split_updates").in_place) == (1 + in_place, in_place)
-
-
-@pytest.mark.parametrize(("skip", "parts"), [(0, 2), (1, 1)])
-def test_a_network_is_cut_only_where_little_crosses(skip, parts, monkeypatch):
-    def network(x, weight):
-        y = F.conv2d(x, weight)
-        return F.conv2d(y.relu(), weight) + (y if skip else 0)
-
-    monkeypatch.setattr(blocked_layout, "_FILTER_BYTES_PER_SESSION", 1)
-    for batch in (1, 64):
-        passes = compiled(network, torch.randn(batch, 16, 2, 2), filters(16, 16, 1, 1), at="frozen", **CLOSE)
-        assert len(passes.after("split_by_filters").parts) == parts
 
 
 @pytest.fixture

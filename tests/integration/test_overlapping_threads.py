@@ -84,8 +84,13 @@ def keeps_waiting(future):
     return bool(wait([future], 0.1).not_done)
 
 
-@pytest.mark.parametrize("runs_before", [None, 0, 1, 3], ids=["outline", "alone", "fused", "frozen"])
+@pytest.mark.parametrize(
+    ("device", "runs_before"),
+    [("test_provider", 3), *itertools.product(["cpu_provider", "test_provider"], [None, 0, 1])],
+    indirect=["device"],
+)
 def test_a_thread_serves_while_another_compiles(runs_before, device, pool):
+    """What is compiled is an outline, an op alone, a fused graph, or after three runs a frozen one."""
     gate, serve, weight = Gate(), server(device), torch.eye(128).to(device)
     x = torch.ones(1, 128).to(device)
 
@@ -295,7 +300,8 @@ def test_threads_fuse_and_freeze_their_own_models(device, pool):
     x = torch.ones(3, device=device)
     with torch_ort.capture() as graphs:
         all_at_once(pool, servers[0], lambda: (x.sin() + 1).cpu(), times=60)
-    assert [graph.frozen for graph in graphs if "aten::addmm" in graph.ops][-1]
+    last = [graph for graph in graphs if "aten::addmm" in graph.ops][-1]
+    assert len(last.ops) > 1 and last.frozen == (device.index != 0)
     assert not any({"aten::addmm", "aten::sin"} <= set(graph.ops) for graph in graphs)
     all_at_once(pool, *servers, *servers, times=200)
 

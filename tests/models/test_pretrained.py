@@ -45,8 +45,8 @@ def test_outputs_agree(name, kind, make_inputs):
     model, inputs = getattr(transformers, kind).from_pretrained(name), make_inputs(name)
     expected = model(**inputs)[0]
     model.to("ort")
-    with torch_ort.strict(), torch_ort.capture() as graphs:
+    with torch_ort.strict(), torch_ort.capture(whole=False) as graphs:
         for _ in range(5):
             actual = model(**{key: x.to("ort") for key, x in inputs.items()})[0].cpu()
             torch.testing.assert_close(actual, expected, rtol=0, atol=1e-3)
-    assert graphs[-1].frozen
+    assert all(len(graph.ops) > 1 for graph in graphs if graph.flush == graphs[-1].flush)

@@ -12,21 +12,21 @@ _MOST_DRAWS = 8
 
 
 def check(seed, devices):
-    """None, if a program of `seed` was frozen on all `devices` and no run differed from `cpu`. Else a report.
+    """None, if a program of `seed` got warm on all `devices` and no run differed from `cpu`. Else a report.
 
     A program that is not frozen, as when it overwrites its only product, is compared but does not count.
     """
     for program in itertools.islice(programs(seed), _MOST_DRAWS):
         if (expected := _expected(program)) is None:
             continue
-        frozen = []
+        warm = []
         for provider, device in devices.items():
-            mismatch, was_frozen = compare(program.function(), device, expected)
+            mismatch, was_warm = compare(program.function(), device, expected)
             if mismatch:
                 program, mismatch = shrink(program, device, mismatch)
                 return f"# seed {seed}, {provider} provider, {mismatch}\n{program.script(provider)}"
-            frozen.append(was_frozen)
-        if all(frozen):
+            warm.append(was_warm)
+        if all(warm):
             return None
     return f"# seed {seed}: none of {_MOST_DRAWS} programs was frozen\n"
 

@@ -22,7 +22,8 @@ class Mismatch(NamedTuple):
 
 class Outcome(NamedTuple):
     mismatch: Mismatch | None
-    was_frozen: bool
+    was_warm: bool
+    """Whether it came to its last stage: fused on the CPU provider, and frozen on others."""
 
 
 def bind(provider):
@@ -45,7 +46,8 @@ def renewed(device):
 def compare(program, device, expected=None):
     with torch_ort.capture() as graphs:
         mismatch = _first_mismatch(program(device), expected or expectations(program))
-    return Outcome(mismatch, any(graph.frozen for graph in graphs))
+    is_cpu = "CPUExecutionProvider" in torch_ort.get_ort_device_provider_info(device)
+    return Outcome(mismatch, any(len(graph.ops) > 1 if is_cpu else graph.frozen for graph in graphs))
 
 
 def _first_mismatch(steps, expected):

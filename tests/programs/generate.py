@@ -109,7 +109,7 @@ def _dense_layer(d, _):
 
 
 def _convolutional_layer(d, _):
-    """A convolution with filters large enough to be frozen. ORT keeps channels in blocks of 8 or 16."""
+    """A convolution with filters large enough to be frozen. Kernels take channels by 8 or 16."""
     channels, filters, groups, kernel = d.pick(
         (32, 20, 1, [3, 3]),
         (20, 24, 1, [3, 3]),

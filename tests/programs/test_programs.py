@@ -34,17 +34,17 @@ def test_a_wrong_kernel_is_found_and_shrunk_to_a_script(test_provider):
     assert run_python(script).stdout.strip() in report.splitlines()[0]
 
 
-def test_a_slight_fault_of_frozen_programs_is_found(monkeypatch):
+def test_a_slight_fault_of_frozen_programs_is_found(monkeypatch, test_provider):
     def freeze_wrongly(name, graph):
         if name == "legalize" and graph.frozen:
             for node in graph.each("Gemm"):
                 node.attrs["alpha"] = 1 + 2**-20
 
     monkeypatch.setattr(pipeline, "watchers", [freeze_wrongly])
-    device = renewed(torch_ort.device())
-    report = next(filter(None, (check(seed, {"cpu": device}) for seed in range(10))))
+    device = renewed(test_provider)
+    report = next(filter(None, (check(seed, {"test": device}) for seed in range(10))))
     renewed(device)
-    assert "cpu provider, run 3," in report
+    assert "test provider, run 3," in report
 
 
 def test_most_elements_must_be_equal():

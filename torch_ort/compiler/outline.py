@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
 
+from ..graph import Node
 from ..graph.shapes import dense_strides
 from ..graph.symbols import Code
 from ..lower import Graph, Out, Unsupported
@@ -15,7 +17,22 @@ from ..lower.records import Description
 from ..lower.registry import LOWERINGS
 from ..passes.draft import Draft
 from ..passes.legalize import is_float32
+from ..primitives.convolution import Convolution, ConvolutionInputGradient, ConvolutionWeightGradient
+from ..primitives.matrix_products import Linear
 from .pipeline import make_standard
+
+
+class Role(enum.IntEnum):
+    """What an op means for where a long sequence is cut (csrc/execute/pieces.cpp)."""
+
+    PLAIN = 0
+    PRELUDE = 1
+    """It only pads or casts, which the kernel of a product after it may do as it reads."""
+    PRODUCT = 2
+    """Its kernel reads whole operands from memory, so a cut before it costs nothing."""
+
+
+_PRODUCTS = (Linear, Convolution, ConvolutionInputGradient, ConvolutionWeightGradient)
 
 
 @dataclass
@@ -29,6 +46,7 @@ class Outline:
     """The operands that the op overwrites."""
     can_fail: bool = False
     is_random: bool = False
+    role: Role = Role.PLAIN
 
 
 def parameter_kinds(lowering: int) -> list[str]:
@@ -42,14 +60,22 @@ def compile_outline(description: Description, words: Sequence[int]) -> Outline:
     try:
         outs = call.lower([g.value(view.dtype, view.shape) for view in call.views])
         values = [out.value for out in outs if out] + [*g.writes.values()] + [c.failed for c in g.checks]
+        nodes = g.nodes_for(values)
+        role = _role(nodes)
         # This raises if ORT lacks a kernel. It has all for float32, so most ops need not be expanded.
-        if not all(map(is_float32, g.nodes_for(values))):
+        if not all(map(is_float32, nodes)):
             make_standard(Draft(g, values))
     except Unsupported:
         return Outline(g.symbols.compile([]), falls_back=True)
     code = g.symbols.compile([])
     results = [None if out is None else _layout(out, code) for out in outs]
-    return Outline(code, False, results, list(g.writes), bool(g.checks), call.is_random)
+    return Outline(code, False, results, list(g.writes), bool(g.checks), call.is_random, role)
+
+
+def _role(nodes: Sequence[Node]) -> Role:
+    if any(isinstance(node.primitive, _PRODUCTS) for node in nodes):
+        return Role.PRODUCT
+    return Role.PRELUDE if {node.op for node in nodes} - {"Transpose"} in ({"Pad"}, {"Cast"}) else Role.PLAIN
 
 
 def _layout(out: Out, code: Code) -> tuple[torch.dtype, list[int], list[int]]:

@@ -65,7 +65,8 @@ def compile_plan(recording: Recording, provider: _C.Provider, frozen: Frozen, si
     """The plan that runs `recording` on `provider`, with the storages in `frozen` slots as constants."""
     target = target_of(provider)
     trace = Trace(recording, target.is_addressable)
-    weights = {trace.inputs[value].slot for value in trace.weights()} - {write.slot for write in trace.writes}
+    weights = {trace.inputs[value].slot for value in trace.weights()} if target.gains_by_constants else set()
+    weights -= {write.slot for write in trace.writes}
     graph = Draft(trace.g, trace.outputs(), trace.inputs, trace.whole_writes())
     graph.provider, graph.take = provider, target.take
     graph.frozen, graph.sizes = frozen, Sizes(sizes)

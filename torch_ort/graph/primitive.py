@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, dataclass_transform
 
 import torch
 
@@ -32,6 +32,9 @@ class Primitive(abc.ABC):
 
     `Sum(x, axes).output` adds the node. On 16-bit floats a primitive computes in float32 and rounds once.
     """
+
+    only_moves: ClassVar[bool] = False
+    """Whether it computes nothing from its floats, and so takes them in any dtype as they are."""
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(cls, eq=False, repr=False)

@@ -1,14 +1,13 @@
-"""Turns nodes into ONNX's protocol buffers. Importing this imports `onnx`, so it waits for first need."""
+"""Turns nodes into ONNX's protocol buffers. Importing this imports protobuf, so it waits for first need."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
-import onnx
 import torch
-from onnx import TensorProto, helper
 
 from .builder import OPSET, Node, sources
+from .messages import ModelProto, NodeProto, TensorProto, ValueInfoProto, attribute
 from .symbols import Sym, known
 from .value import Value
 
@@ -30,6 +29,8 @@ ELEMENT_TYPES: dict[torch.dtype, int] = {
 
 
 def numpy_dtype(value: Value) -> np.dtype:
+    from onnx import helper
+
     return helper.tensor_dtype_to_np_dtype(ELEMENT_TYPES[value.dtype])
 
 
@@ -43,19 +44,19 @@ def initializer(value: Value) -> TensorProto:
     return TensorProto(name=value.name, data_type=ELEMENT_TYPES[value.dtype], dims=dims, raw_data=data)
 
 
-def node_proto(node: Node) -> onnx.NodeProto:
-    proto = onnx.NodeProto(
+def node_proto(node: Node) -> NodeProto:
+    proto = NodeProto(
         op_type=node.op,
         domain=node.domain,
         input=["" if v is None else v.name for v in node.inputs],
         output=[v.name for v in node.outputs],
     )
     for name, a in node.attrs.items():
-        proto.attribute.append(helper.make_attribute(name, ELEMENT_TYPES[a] if type(a) is torch.dtype else a))
+        proto.attribute.append(attribute(name, ELEMENT_TYPES[a] if type(a) is torch.dtype else a))
     return proto
 
 
-def _describe(info: onnx.ValueInfoProto, value: Value) -> None:
+def _describe(info: ValueInfoProto, value: Value) -> None:
     info.name = value.name
     tensor = info.type.tensor_type
     tensor.elem_type = ELEMENT_TYPES[value.dtype]
@@ -70,9 +71,9 @@ def _describe(info: onnx.ValueInfoProto, value: Value) -> None:
 
 def model_proto(
     nodes: Sequence[Node], outputs: Sequence[Value], external: Collection[Value] = (), opset: int = OPSET
-) -> onnx.ModelProto:
+) -> ModelProto:
     """The model of `nodes`. `external` values are initializers whose data is given to the session."""
-    model = onnx.ModelProto(ir_version=10, producer_name="torch_ort")
+    model = ModelProto(ir_version=10, producer_name="torch_ort")
     for domain in sorted({"", *(node.domain for node in nodes)}):
         model.opset_import.add(domain=domain, version=1 if domain else opset)
     graph = model.graph

@@ -18,7 +18,7 @@ _MOVES = ("Identity", "Reshape", "Transpose")
 def rounds_once(node: Node) -> bool:
     """Whether `node` on 16-bit floats means: in float32, with each result rounded."""
     if node.primitive is not None:
-        return not isinstance(node.primitive, NamedKernel)
+        return not node.primitive.only_moves and not isinstance(node.primitive, NamedKernel)
     return not node.domain and node.op in _ROUNDED_ONCE
 
 

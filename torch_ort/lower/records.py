@@ -60,6 +60,6 @@ class Recording:
 
     records: list[Record]
     alive: list[bool]
-    """For each slot, whether anything can still read its storage."""
+    """For each slot, whether these records write its storage, and anything can read it afterwards."""
     words: list[int]
     """Those of each record in turn: integers, or the bits of doubles."""

@@ -10,6 +10,7 @@ import torch
 
 from ..graph import Builder, Int, Value, hint, holds, select
 from ..graph.shapes import Shape, same, volume
+from ..primitives.strided import Strided, WriteStrided
 from . import views
 from .views import View
 
@@ -77,7 +78,8 @@ class Storage:
         g = self.g
         self.fold()
         # What is unchanged goes to a spare element at the end.
-        places = g.where(_differs(value, self.read(view)), view.positions(g), view.capacity)
+        positions = Strided(view.offset, view.shape, view.strides).positions(g)
+        places = g.where(_differs(value, self.read(view)), positions, view.capacity)
         flat = g.concat([self._span(view, 0, (view.capacity,)), g.full([1], 0, view.dtype)], 0)
         flat = g.op("ScatterElements", flat, places.flatten(), value.flatten())
         self.whole = flat.narrow(0, 0, view.capacity)
@@ -94,10 +96,9 @@ class Storage:
         ):
             self.whole = self._join(ordered)
             return
-        flat = self._span(view, 0, (view.capacity,))
-        for view, value in patches:
-            flat = self.g.op("ScatterElements", flat, view.positions(self.g).flatten(), value.flatten())
-        self.whole = flat
+        orders, places = zip(*(patch.view.in_memory_order() for patch in patches), strict=True)
+        values = [patch.value.permute(order) for patch, order in zip(patches, orders, strict=True)]
+        self.whole = WriteStrided(self._span(view, 0, (view.capacity,)), places, values).output
 
     def _join(self, patches: list[Patch]) -> Value:
         """The storage under consecutive patches that lie apart, in order."""

@@ -1,4 +1,4 @@
-"""Strided views as ONNX: Reshape, Slice, Transpose and Expand where strides allow, else Gather."""
+"""Strided views as ONNX: Reshape, Slice, Transpose and Expand where strides allow, else a primitive."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import torch
 
 from ..graph import Builder, Int, Number, Value, hint, holds
 from ..graph.shapes import Shape, inverse, same, volume
+from ..primitives.strided import ReadStrided, Strided
 
 
 @dataclass(eq=False)
@@ -96,13 +97,10 @@ class View:
             extent = self.strides[dim] * self.shape[dim]
         return bool(ascending)
 
-    def positions(self, g: Builder) -> Value:
-        """The position of each element in the storage."""
-        rank = len(self.shape)
-        positions = g.scalar(self.offset, torch.int64)
-        for dim, (size, stride) in enumerate(zip(self.shape, self.strides, strict=True)):
-            positions = positions + (g.arange(size) * stride).reshape([size] + [1] * (rank - dim - 1))
-        return positions
+    def in_memory_order(self) -> tuple[list[int], Strided]:
+        """Its dims, outermost first, and the view with its dims in that order."""
+        order = self._by_stride()
+        return order, Strided(self.offset, [self.shape[d] for d in order], [self.strides[d] for d in order])
 
 
 Span = Callable[[Int, Shape], Value]
@@ -123,7 +121,8 @@ def read(g: Builder, view: View, span: Span) -> Value:
         return span(view.offset, tuple(view.shape[d] for d in order)).permute(inverse(order))
     if (box := _read_box(g, view, span)) is not None:
         return box
-    return span(0, (view.capacity,)).gather(0, view.positions(g))
+    order, strided = view.in_memory_order()
+    return ReadStrided(span(0, (view.capacity,)), strided).output.permute(inverse(order))
 
 
 def _read_box(g: Builder, view: View, span: Span) -> Value | None:

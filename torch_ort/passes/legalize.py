@@ -1,7 +1,6 @@
 """Computes in a wider type wherever ORT has no kernel for the one asked for."""
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import torch
 
@@ -37,6 +36,9 @@ _MOVES = frozenset(
 )
 # These keep every bit of a uint64 that passes through them as int64.
 _SIGN_BLIND = _MOVES | {"Where", "Equal", "ScatterElements", "Pad", "Add", "Sub", "Mul"}
+# The positions of inputs, and the ops with results, that are truth values whatever the type of the rest.
+_CONDITIONS = {"Where": 0, "Compress": 1}
+_PREDICATES = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"})
 _available: dict[object, bool] = {}
 
 
@@ -73,36 +75,19 @@ def _has_kernel(node: Node) -> bool:
     return _available[key]
 
 
-@functools.cache
-def _accepted(op: str, opset: int) -> tuple[list[set[str]], list[set[str]]]:
-    """The types that ONNX allows for each input and each output."""
-    import onnx.defs
-
-    schema = onnx.defs.get_schema(op, opset)
-    return [p.types for p in schema.inputs], [p.types for p in schema.outputs]
-
-
 def _widenings(g: Builder, node: Node) -> Iterator[Node]:
     narrow = node.operands[node.op == "Where"].dtype
-    accepted_inputs, accepted_outputs = _accepted(node.op, g.opset)
+    condition = _CONDITIONS.get(node.op)
     is_bits = narrow == torch.uint64 and node.op in _SIGN_BLIND
     for wide in [torch.int64] if is_bits else _WIDER.get(narrow, []):
-        dtypes = _retyped(node.inputs, accepted_inputs, narrow, wide)
-        inputs = [None if v is None else v.cast(dtype) for v, dtype in zip(node.inputs, dtypes, strict=True)]
-        if inputs != node.inputs:
-            dtypes = _retyped(node.outputs, accepted_outputs, narrow, wide)
-            widened = Node(node.op, inputs, node.attrs)
-            g.add(widened, [(dtype, v.shape) for dtype, v in zip(dtypes, node.outputs, strict=True)])
-            yield widened
-
-
-def _retyped(
-    values: Sequence[Value | None], accepted: list[set[str]], old: torch.dtype, new: torch.dtype
-) -> list[torch.dtype]:
-    """The dtypes of `values`, with `new` for `old` wherever the place in the node accepts that."""
-    name = f"tensor({'float' if new == torch.float32 else str(new).removeprefix('torch.')})"
-    places = [*accepted, *accepted[-1:] * len(values)]
-    return [
-        new if value is None or (value.dtype == old and name in types) else value.dtype
-        for value, types in zip(values, places, strict=False)
-    ]
+        inputs = [
+            v.cast(wide) if v is not None and v.dtype == narrow and i != condition else v
+            for i, v in enumerate(node.inputs)
+        ]
+        is_predicate = node.op in _PREDICATES
+        widened = Node(node.op, inputs, node.attrs)
+        g.add(
+            widened,
+            [(wide if v.dtype == narrow and not is_predicate else v.dtype, v.shape) for v in node.outputs],
+        )
+        yield widened

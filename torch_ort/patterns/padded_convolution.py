@@ -1,6 +1,7 @@
 """Zeros padded around the input of a convolution become its own padding."""
 
 import dataclasses
+from typing import Any
 
 from ..graph import Value, holds
 from ..graph.symbols import fix
@@ -10,30 +11,35 @@ from .rewriting import rewrite
 from .terms import node
 
 
-@rewrite(lambda padded, x, pads, fill: node(Convolution, padded(node("Pad", x, pads, fill)), ...))
-def padded_convolution(
-    graph: Draft, y: Value, padded: Value, x: Value, pads: Value, fill: Value
-) -> Value | None:
-    """Only for constant filters, which are finite: a kernel may skip its own padding, and 0 * inf is NaN."""
-    conv, pad = y.primitive(Convolution), padded.source("Transpose").node
-    if conv is None or pad is None or conv.weight not in graph.constants or pads.numbers is None:
+def added_zeros(padded: Value) -> tuple[Value, list[Any]] | None:
+    """If `padded` is planes with zeros around them: those, and how many come before and after each dim."""
+    moved, pad = padded.made_by("Transpose"), padded.source("Transpose").made_by("Pad")
+    if pad is None or pad.attrs.get("mode", "constant") != "constant" or len(pad.operands) != 3:
         return None
-    if (
-        pad.attrs.get("mode", "constant") != "constant"
-        or fill.numbers is None
-        or not holds(fill.numbers[0] == 0)
-    ):
+    x, pads, fill = pad.operands
+    if pads.numbers is None or fill.numbers is None or fill.rank or not holds(fill.numbers[0] == 0):
         return None
-    if graph.sizes is Sizes.VARYING:  # The pads become attributes.
-        return None
-    moved = padded.made_by("Transpose")
     order = moved.attrs["perm"] if moved else range(x.rank)
     before, after = ([pads.numbers[side + dim] for dim in order] for side in (0, x.rank))
-    if not all(holds(n == 0) for n in (*before[:2], *after[:2])) or not all(
-        holds(n >= 0) for n in (*before, *after)
-    ):
+    zeros = [*before[2:], *after[2:]]
+    if all(holds(n == 0) for n in (*before[:2], *after[:2])) and all(holds(n >= 0) for n in zeros):
+        return x.permute(order), zeros
+    return None
+
+
+@rewrite(lambda padded: node(Convolution, padded(node("Pad", ...)), ...))
+def padded_convolution(graph: Draft, y: Value, padded: Value) -> Value | None:
+    """Only for constant filters, which are finite: a kernel may skip its own padding, and 0 * inf is NaN."""
+    conv = y.primitive(Convolution)
+    # The pads become attributes, which must not vary.
+    if conv is None or conv.weight not in graph.constants or graph.sizes is Sizes.VARYING:
         return None
-    starts = [own + more for own, more in zip(conv.window.padding, fix(*before[2:]), strict=True)]
-    ends = [own + more for own, more in zip(conv.end_padding, fix(*after[2:]), strict=True)]
-    window = conv.window._replace(padding=starts)
-    return dataclasses.replace(conv, x=x, window=window, end_padding=ends).output
+    if (found := added_zeros(padded)) is None:
+        return None
+    x, zeros = found
+    pads = [
+        own + more for own, more in zip([*conv.window.padding, *conv.end_padding], fix(*zeros), strict=True)
+    ]
+    dims = conv.window.dims
+    window = conv.window._replace(padding=pads[:dims])
+    return dataclasses.replace(conv, x=x, window=window, end_padding=pads[dims:]).output

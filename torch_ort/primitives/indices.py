@@ -1,4 +1,4 @@
-"""Checking indices, writing at them, and choosing by a mask."""
+"""Checking indices, reading and writing at them, and choosing by a mask."""
 
 from collections.abc import Sequence
 
@@ -33,8 +33,10 @@ class CheckedIndex(Primitive):
 
 
 def along(index: Value, dim: int, shape: Sequence[Int]) -> Value:
-    """The vector `index` laid along `dim`, and repeated over the rest of `shape`."""
-    return index.reshape([n if d == dim else 1 for d, n in enumerate(shape)]).expand(shape)
+    """`index`, whose last dim is laid along `dim`, repeated over the rest of `shape`."""
+    return index.reshape([1] * (dim + 1 - index.rank) + [*index.shape] + [1] * len(shape[dim + 1 :])).expand(
+        shape
+    )
 
 
 def scatter(
@@ -51,21 +53,65 @@ def scatter(
     return result
 
 
-class ScatterSlices(Primitive):
-    """Writes or adds each slice of `source` along `dim` to the slice of `x` that `index` names."""
+class GatherSlices(Primitive):
+    """The slices of `x` along `dim` that `index` names, which is in range."""
+
+    only_moves = True
 
     x: Value
     dim: int
     index: Value
+    """A vector, or one for each place in the dims before `dim`."""
+
+    def results(self) -> list[Type]:
+        shape = self.x.shape
+        return [(self.x.dtype, (*shape[: self.dim], self.index.shape[-1], *shape[self.dim + 1 :]))]
+
+    def expand(self, g: Builder) -> Value:
+        if self.index.rank == 1:
+            return self.x.gather(self.dim, self.index)
+        return self.x.pick(self.dim, along(self.index, self.dim, self.results()[0][1]))
+
+
+class ScatterSlices(Primitive):
+    """Writes or reduces each slice of `source` along `dim` into the slice of `x` that `index` names."""
+
+    x: Value
+    dim: int
+    index: Value
+    """A vector, or one for each place in the dims before `dim`."""
     source: Value
-    accumulate: bool
+    reduction: str | None
+    """As `scatter` takes it."""
+    may_miss: bool = False
+    """For a sum: whether an index may be out of range, and then adds nothing."""
 
     def results(self) -> list[Type]:
         return [(self.x.dtype, self.x.shape)]
 
     def expand(self, g: Builder) -> Value:
-        index = along(self.index, self.dim, self.source.shape)
-        return scatter(g, self.x, self.dim, index, self.source, "add" if self.accumulate else None)
+        index, source = self.index, self.source
+        if self.may_miss:
+            index = g.op("Clip", index, 0, self.x.shape[self.dim] - 1)
+            source = g.where(along(index.eq(self.index), self.dim, source.shape), source, 0)
+        return scatter(g, self.x, self.dim, along(index, self.dim, source.shape), source, self.reduction)
+
+
+class TruePositions(Primitive):
+    """The first `count` positions at which the vector `mask` is true, then -1."""
+
+    mask: Value
+    count: Int
+
+    def results(self) -> list[Type]:
+        return [(torch.int64, (self.count,))]
+
+    def expand(self, g: Builder) -> Value:
+        # NonZero would give the graph a shape that depends on data, which few providers accept.
+        places = g.op("CumSum", self.mask.cast(torch.int64), 0)
+        places = g.where(self.mask & (places <= self.count), places, 0)
+        missing = g.full([self.count + 1], -1, torch.int64)
+        return scatter(g, missing, 0, places, g.arange(self.mask.numel)).slice(0, 1, self.count + 1)
 
 
 class Choose(Primitive):

@@ -1,8 +1,8 @@
-"""Norms over the last dim, and the statistics of each channel of an [outer, channels, inner] tensor."""
+"""Norms over the last dim and over groups of channels, and the statistics of each channel."""
 
 import torch
 
-from ..graph import Builder, Number, Primitive, Type, Value, widened
+from ..graph import Builder, Int, Number, Primitive, Type, Value, widened
 from .elementary import rounded
 from .sums import mean, total
 
@@ -69,10 +69,66 @@ class RmsNorm(Primitive):
         return [self.weight * normal, rstd, normal]
 
 
+def _grouped(x: Value, groups: Int) -> Value:
+    """[samples, outer, channels, inner] with its channels split into groups."""
+    samples, outer, channels, inner = x.shape
+    return x.reshape([samples, outer, groups, channels // groups, inner])
+
+
+class GroupNorm(Primitive):
+    """The result, then each group's mean, biased variance and 1 / sqrt(variance + eps)."""
+
+    x: Value
+    """As [samples, outer, channels, inner], which suits channels that come first or last."""
+    weight: Value
+    bias: Value
+    groups: Int
+    eps: float
+
+    def results(self) -> list[Type]:
+        return [(self.x.dtype, self.x.shape), *[(widened(self.x.dtype), (self.x.shape[0], self.groups))] * 3]
+
+    def expand(self, g: Builder) -> list[Value]:
+        x = _grouped(self.x, self.groups)
+        weight, bias = (v.reshape([*x.shape[2:4], 1]) for v in (self.weight, self.bias))
+        center = mean(x, [1, 3, 4], keepdim=True)
+        deviation = x - center
+        variance = mean(deviation * deviation, [1, 3, 4], keepdim=True)
+        rstd = 1 / (variance + self.eps).sqrt()
+        y = deviation * (rstd * weight) + bias
+        return [y.reshape(self.x.shape), *[v.squeeze(1, 3, 4) for v in (center, variance, rstd)]]
+
+
+class GroupNormGradients(Primitive):
+    """That of `x`, then each sample's part of those of the weight and the bias."""
+
+    grad: Value
+    x: Value
+    center: Value
+    rstd: Value
+    weight: Value
+
+    def results(self) -> list[Type]:
+        part = (self.weight.dtype, (self.x.shape[0], self.x.shape[2]))
+        return [(self.x.dtype, self.x.shape), part, part]
+
+    def expand(self, g: Builder) -> list[Value]:
+        grad, x = (_grouped(v, self.center.shape[1]) for v in (self.grad, self.x))
+        center, rstd = (v.unsqueeze(1, 3, 4) for v in (self.center, self.rstd))
+        weight, deviation = self.weight.reshape([*x.shape[2:4], 1]), x - center
+        plain, product = (total(v, [1, 4], keepdim=True) for v in (grad, grad * deviation))
+        pixels = x.shape[1] * x.shape[4]
+        offset, slope = (mean(v * weight, [3], keepdim=True) / pixels for v in (plain, product))
+        grad_x = (grad * weight - offset - deviation * (slope * rstd * rstd)) * rstd
+        results = zip((grad_x, product * rstd, plain), self.results(), strict=True)
+        return [value.reshape(shape) for value, (_, shape) in results]
+
+
 class ChannelMoments(Primitive):
     """Each channel's mean, biased variance, and 1 / sqrt(variance + eps), which outlasts an overflow."""
 
     x: Value
+    """As [outer, channels, inner]."""
     eps: float
 
     def results(self) -> list[Type]:

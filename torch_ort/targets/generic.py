@@ -28,6 +28,8 @@ class Target:
     options: ClassVar[Mapping[str, str]] = {}
     """Given to the provider unless the user has set them."""
     ignores_options: ClassVar[bool] = False
+    gains_by_constants: ClassVar[bool] = True
+    """Whether weights that have stopped changing are worth building into its sessions."""
     optimizers: ClassVar[Sequence[str]] = FOLDING
     """Those of ORT's that may run on constant weights. tests/test_optimizers.py has the evidence for each."""
     kernel_domain: ClassVar[str] = ""

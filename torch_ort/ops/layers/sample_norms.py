@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import torch
 
-from ...graph.shapes import volume
+from ...graph.shapes import inverse, volume
 from ...lower import Graph, Int, Out, Shape, Value, lowering, require, same
-from ...primitives.norms import ChannelGradientSums, ChannelMoments, LayerNorm, LayerNormGradients
-from ...primitives.sums import mean, total
+from ...primitives.norms import GroupNorm, GroupNormGradients, LayerNorm, LayerNormGradients
+from ...primitives.sums import total
 from ..shared.checks import parameter_dtype, require_float, require_same_dtype
 from ..shared.masks import wanted
 
@@ -99,15 +99,16 @@ def _check_groups(
             _require_shape("weight and bias", vector, [channels])
 
 
-def _for_channels(per_group: Value, x: Value, groups: Int) -> Value:
-    """A value for each group of each sample, repeated so as to broadcast against `x`."""
-    samples, channels = x.shape[:2]
-    repeated = per_group.reshape([samples, groups, 1]).expand([samples, groups, channels // groups])
-    return repeated.reshape([samples, channels] + [1] * (x.rank - 2))
+def _in_blocks(x: Value, order: Sequence[int]) -> Value:
+    """`x`, whose dims lie in `order`, as [samples, outer, channels, inner]."""
+    stored, dim = x.permute(order), order.index(1)
+    return stored.reshape(
+        [x.shape[0], volume(stored.shape[1:dim]), x.shape[1], volume(stored.shape[dim + 1 :])]
+    )
 
 
-def _along_channels(vector: Value, x: Value) -> Value:
-    return vector.reshape([x.shape[1]] + [1] * (x.rank - 2))
+def _from_blocks(blocks: Value, x: Value, order: Sequence[int]) -> Out:
+    return Out(blocks.reshape([x.shape[d] for d in order]).permute(inverse(order)), order=order)
 
 
 @lowering(aten.native_group_norm, meta=False)
@@ -124,17 +125,12 @@ def group_norm(
 ) -> list[Out]:
     _check_groups(x, samples, channels, pixels, groups, weight, bias)
     dtype = parameter_dtype(g, x, weight, bias)
-    center, _, rstd = ChannelMoments(
-        x.reshape([1, samples * groups, channels // groups * pixels]), eps
-    ).outputs
+    order = g.format_of(x) or list(range(x.rank))
+    weight, bias = _vector(g, weight, channels, 1, x.dtype), _vector(g, bias, channels, 0, x.dtype)
+    y, center, _, rstd = GroupNorm(_in_blocks(x, order), weight, bias, groups, eps).outputs
     if x.is_empty:
         center = g.full(center.shape, 0, x.dtype)
-    scale = _for_channels(rstd, x, groups)
-    y = (x - _for_channels(center, x, groups)) * (
-        scale if weight is None else scale * _along_channels(weight, x)
-    )
-    y = y if bias is None else y + _along_channels(bias, x)
-    return [Out(y, order=g.format_of(x)), *[Out(v.reshape([samples, groups]), dtype) for v in (center, rstd)]]
+    return [_from_blocks(y, x, order), Out(center, dtype), Out(rstd, dtype)]
 
 
 @lowering(aten.native_group_norm_backward, meta=False)
@@ -163,19 +159,12 @@ def group_norm_backward(
         zeros = Out(g.full([channels], 0, x.dtype), dtype)
         return wanted(mask, g.full(x.shape, 0, x.dtype), zeros, zeros)
 
-    center, rstd = _for_channels(center, x, groups), _for_channels(rstd, x, groups)
-    planes = [1, samples * channels, pixels]
-    sums = ChannelGradientSums(grad.reshape(planes), x.reshape(planes), center.reshape(planes[1:2])).outputs
-    plain, product = (v.reshape(center.shape) for v in sums)
-    gain = _along_channels(_vector(g, weight, channels, 1, x.dtype), x)
-
-    def group_mean(per_channel: Value) -> Value:
-        grouped = (per_channel * gain).reshape([samples, groups, channels // groups])
-        return _for_channels(mean(grouped, [2]), x, groups) / pixels
-
-    grad_x = (grad * gain - group_mean(plain) - (x - center) * (group_mean(product) * rstd * rstd)) * rstd
-    others = [Out(total(v, [0]).reshape([channels]), dtype) for v in (product * rstd, plain)]
-    return wanted(mask, Out(grad_x, order=g.format_of(x)), *others)
+    order = g.format_of(x) or list(range(x.rank))
+    center, rstd = center.reshape([samples, groups]), rstd.reshape([samples, groups])
+    grad_x, *parts = GroupNormGradients(
+        _in_blocks(grad, order), _in_blocks(x, order), center, rstd, _vector(g, weight, channels, 1, x.dtype)
+    ).outputs
+    return wanted(mask, _from_blocks(grad_x, x, order), *[Out(total(part, [0]), dtype) for part in parts])
 
 
 def _weight_norm_dims(g: Graph, v: Value, gain: Value, dim: int) -> tuple[list[int], list[Int]]:

@@ -30,8 +30,7 @@ def sum_into_table(g: Graph, rows: Value, indices: Value, height: Int) -> Value:
     """Sums the matrix `rows` into a table of `height` rows. An index out of range adds nothing."""
     if rows.is_empty or height == 0:
         return g.full((height, rows.shape[1]), 0, rows.dtype)
-    safe = g.op("Clip", indices, 0, height - 1)
-    return sum_rows(g, g.where(safe.eq(indices).unsqueeze(1), rows, 0), safe, height)
+    return sum_rows(g, rows, indices, height, may_miss=True)
 
 
 def table_gradient(

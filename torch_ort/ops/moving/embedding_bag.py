@@ -5,9 +5,9 @@ from typing import Any
 import torch
 
 from ...lower import Graph, Int, Out, Value, composite, lowering, require
-from ...primitives.indices import along, scatter
+from ...primitives.indices import ScatterSlices, scatter
 from ...primitives.sums import total
-from ..shared.indices import INDEX_DTYPES, running_count, sum_rows
+from ..shared.indices import INDEX_DTYPES, running_count, slices_at, sum_rows
 from .embedding import check_table, sum_into_table, table_gradient
 
 aten = torch.ops.aten
@@ -29,14 +29,14 @@ def _bag_of_each(g: Graph, offsets: Value, count: Int) -> Value:
 def _winners(g: Graph, rows: Value, bags: Value, slots: Int) -> Value:
     """For each bag and column, the first of `rows` with its maximum; for an empty bag, the number of rows."""
     count, width = rows.shape
-    positions, spread = g.arange(count), along(bags, 0, rows.shape)
-    lowest = g.full((slots, width), -torch.inf, rows.dtype)
-    best = scatter(g, lowest, 0, spread, g.where(rows.isnan(), -torch.inf, rows), "max")
+    positions, lowest = g.arange(count), g.full((slots, width), -torch.inf, rows.dtype)
+    best = ScatterSlices(lowest, 0, bags, g.where(rows.isnan(), -torch.inf, rows), "max").output
     # PyTorch keeps a NaN only if it is the first of its bag.
-    first = scatter(g, g.full([slots], count, torch.int64), 0, bags, positions, "min")
-    wins = rows.eq(best.gather(0, bags)) | (rows.isnan() & first.gather(0, bags).eq(positions).unsqueeze(1))
+    first = ScatterSlices(g.full([slots], count, torch.int64), 0, bags, positions, "min").output
+    is_first = slices_at(first, 0, bags).eq(positions).unsqueeze(1)
+    wins = rows.eq(slices_at(best, 0, bags)) | (rows.isnan() & is_first)
     candidates = g.where(wins, positions.unsqueeze(1), count)
-    return scatter(g, g.full((slots, width), count, torch.int64), 0, spread, candidates, "min")
+    return ScatterSlices(g.full((slots, width), count, torch.int64), 0, bags, candidates, "min").output
 
 
 def _with_zero_row(g: Graph, x: Value) -> Value:
@@ -82,13 +82,13 @@ def embedding_bag(
     # Padding, and whatever follows a last offset, goes to a spare bag.
     bags = g.where(indices.eq(padding), bag_count, bag_of_each)
     sizes = sum_rows(g, g.full([count], 1, torch.int64), bags, bag_count + 1).slice(0, 0, bag_count)
-    rows = weight.gather(0, indices)
+    rows = slices_at(weight, 0, indices)
     if width == 0:
         result = g.full((bag_count, width), 0, weight.dtype)
     elif mode == _MAX:
         winners = _winners(g, rows, bags, bag_count + 1).slice(0, 0, bag_count)
         result = _with_zero_row(g, rows).pick(0, winners)
-        maxima = _with_zero_row(g, indices).gather(0, winners)
+        maxima = slices_at(_with_zero_row(g, indices), 0, winners)
     else:
         rows = rows if factors is None else rows * factors.unsqueeze(1)
         result = sum_into_table(g, rows, bags, bag_count)
@@ -99,7 +99,7 @@ def embedding_bag(
 
 def _of_each_index(g: Graph, by_bag: Value, bags: Value) -> Value:
     """The row of `by_bag` for each index, and zeros for those that are in no bag."""
-    return _with_zero_row(g, by_bag).gather(0, g.op("Clip", bags.cast(torch.int64), 0, by_bag.shape[0]))
+    return slices_at(_with_zero_row(g, by_bag), 0, g.op("Clip", bags.cast(torch.int64), 0, by_bag.shape[0]))
 
 
 @lowering(aten._embedding_bag_dense_backward, meta=False)
@@ -163,5 +163,5 @@ def embedding_bag_factors_backward(
         indices.flatten(), weight.shape[0], "index out of range of the table", RuntimeError
     )
     return g.where(
-        indices.eq(padding), 0, total(_of_each_index(g, grad, bags) * weight.gather(0, indices), [1])
+        indices.eq(padding), 0, total(_of_each_index(g, grad, bags) * slices_at(weight, 0, indices), [1])
     )

@@ -3,7 +3,16 @@
 import torch
 
 from ...lower import Graph, Int, Value, composite, lowering, require, wrap_dim
-from ..shared.indices import INDEX_DTYPES, at_least_1d, first_true, in_range, unravel
+from ...primitives.indices import GatherSlices
+from ..shared.indices import (
+    INDEX_DTYPES,
+    at_least_1d,
+    first_true,
+    in_range,
+    index_of_slices,
+    slices_at,
+    unravel,
+)
 
 aten = torch.ops.aten
 
@@ -23,18 +32,19 @@ def index_select(g: Graph, x: Value, dim: int, index: Value) -> Value:
     if index.is_empty:
         return x.gather(dim, index)
     require(x.shape[dim] > 0, "index_select(): self indexing axis dim should be positive")
-    return x.gather(dim, g.checked_index(index, x.shape[dim], "index out of range in self"))
+    return slices_at(x, dim, g.checked_index(index, x.shape[dim], "index out of range in self"))
 
 
 @lowering(aten.gather, widen=False)
 def gather(g: Graph, x: Value, dim: int, index: Value) -> Value:
     x, shape, index = at_least_1d(x), index.shape, at_least_1d(index)
     dim = wrap_dim(dim, x.rank)
-    index = in_range(g, index, x.shape[dim], dim, RuntimeError)
     for other in range(x.rank):
         if other != dim:
             x = x.slice(other, 0, index.shape[other])
-    return x.pick(dim, index).reshape(shape)
+    slices = index_of_slices(index, dim)
+    index = in_range(g, index if slices is None else slices, x.shape[dim], dim, RuntimeError)
+    return (x.pick(dim, index) if slices is None else GatherSlices(x, dim, index).output).reshape(shape)
 
 
 @lowering(aten.take, widen=False, meta=False)
@@ -43,7 +53,7 @@ def take(g: Graph, x: Value, index: Value) -> Value:
     if not index.is_empty:
         require(x.numel > 0, "take(): tried to take from an empty tensor", IndexError)
         index = g.checked_index(index, x.numel, "index out of range", wrap=True)
-    return x.reshape([x.numel]).gather(0, index)
+    return slices_at(x.reshape([x.numel]), 0, index)
 
 
 @lowering(aten.nonzero_static, meta=False)

@@ -9,7 +9,8 @@ import torch
 from ...graph.shapes import inverse
 from ...lower import Graph, Int, Shape, Unsupported, Value, broadcast, composite, lowering, require
 from ...primitives.indices import ScatterSlices
-from ..shared.indices import INDEX_DTYPES, in_range, listed, running_count
+from ...primitives.sums import total
+from ..shared.indices import INDEX_DTYPES, first_true, in_range, listed, slices_at
 
 aten = torch.ops.aten
 
@@ -102,7 +103,7 @@ def index(g: Graph, x: Value, indices: list[Value | None]) -> Value:
     positions = selection.positions()
     if positions is None:
         return g.full(selection.shape, 0, x.dtype)
-    return selection.merged.gather(selection.dim, positions)
+    return slices_at(selection.merged, selection.dim, positions)
 
 
 @composite(aten.index.Tensor)
@@ -134,7 +135,8 @@ def _put_at_integers(
     dim, merged = selection.dim, selection.merged
     shape = [positions.numel if d == dim else n for d, n in enumerate(merged.shape)]
     values = values.expand(selection.shape).reshape(shape)
-    return selection.unmerge(ScatterSlices(merged, dim, positions, values, accumulate).output)
+    positions, reduction = positions.reshape([positions.numel]), "add" if accumulate else None
+    return selection.unmerge(ScatterSlices(merged, dim, positions, values, reduction).output)
 
 
 def _put_under_mask(g: Graph, x: Value, dim: int, mask: Value, values: Value, accumulate: bool) -> Value:
@@ -146,14 +148,19 @@ def _put_under_mask(g: Graph, x: Value, dim: int, mask: Value, values: Value, ac
     if x.is_empty:
         return x
     mask = mask.cast(torch.bool).reshape([mask.numel])
+    merged = x.reshape([*before, mask.numel, *after])
     if count != 1:
-        counts = running_count(g, mask)
-        matches = counts.select(0, mask.numel - 1).eq(count)
+        matches = total(mask).eq(count)
         g.check(matches, "shape mismatch: the mask selects another number of elements than there are values")
         if count == 0:
             return x
-        values = values.gather(dim, g.op("Clip", counts - 1, 0, count - 1))
-    merged = x.reshape([*before, mask.numel, *after])
+        positions, values = (
+            g.op("Max", first_true(g, mask, count), 0),
+            values.expand([*before, count, *after]),
+        )
+        return ScatterSlices(merged, dim, positions, values, "add" if accumulate else None).output.reshape(
+            x.shape
+        )
     if accumulate:
         values = merged | values if x.dtype == torch.bool else merged + values
     return g.where(mask.reshape([mask.numel] + [1] * len(after)), values, merged).reshape(x.shape)

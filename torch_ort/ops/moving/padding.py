@@ -181,4 +181,4 @@ def unfold_backward(g: Graph, grad: Value, sizes: list[Int], dim: int, size: Int
     _check_gradient(grad, [*sizes[:dim], count, *sizes[dim + 1 :], size])
     windows = grad.movedim(-1, dim + 1).flatten(dim, dim + 1)
     positions = (g.arange(count) * step).unsqueeze(1) + g.arange(size)
-    return ScatterSlices(zeros, dim, positions, windows, accumulate=True).output
+    return ScatterSlices(zeros, dim, positions.flatten(), windows, "add").output

@@ -4,9 +4,9 @@ import math
 
 import torch
 
-from ...lower import Graph, Int, Number, Value, broadcast, lowering, require, wrap_dim
-from ...primitives.indices import ScatterSlices, along, scatter
-from ..shared.indices import at_least_1d, first_true, in_range, listed, running_count
+from ...lower import Graph, Int, Number, Value, broadcast, lowering, require, same, wrap_dim
+from ...primitives.indices import ScatterSlices, scatter
+from ..shared.indices import at_least_1d, first_true, in_range, index_of_slices, listed, running_count
 
 aten = torch.ops.aten
 
@@ -33,7 +33,16 @@ def _neutral(reduction: str, dtype: torch.dtype) -> Number:
     return torch.iinfo(dtype).max if reduction == "min" else torch.iinfo(dtype).min
 
 
-def _combine(
+def _mean(g: Graph, sums: Value, counts: Value) -> Value:
+    require(sums.dtype != torch.bool, "the mean is not implemented for 'Bool'", NotImplementedError)
+    counts = g.op("Max", counts, 1)
+    if sums.is_float:
+        return sums / counts.cast(sums.dtype)
+    sums = sums.cast(torch.int64)
+    return (sums - g.op("Mod", sums, counts)) / counts
+
+
+def _combine_elements(
     g: Graph, x: Value, dim: int, index: Value, source: Value, how: str | None, include_self: bool
 ) -> Value:
     """Reduces `source` into `x` at `index`, which is in range and has the shape of `source`."""
@@ -45,13 +54,26 @@ def _combine(
     result = scatter(g, x, dim, index, source, reduction)
     if how != "mean":
         return result
-    require(x.dtype != torch.bool, "the mean is not implemented for 'Bool'", NotImplementedError)
     counts = g.full(x.shape, int(include_self), torch.int64)
-    counts = g.op("Max", scatter(g, counts, dim, index, g.full(index.shape, 1, torch.int64), "add"), 1)
-    if x.is_float:
-        return result / counts.cast(x.dtype)
-    result = result.cast(torch.int64)
-    return (result - g.op("Mod", result, counts)) / counts
+    return _mean(g, result, scatter(g, counts, dim, index, g.full(index.shape, 1, torch.int64), "add"))
+
+
+def _combine_slices(
+    g: Graph, x: Value, dim: int, index: Value, source: Value, how: str | None, include_self: bool
+) -> Value:
+    """The same for an `index` that names whole slices, as `ScatterSlices` takes it."""
+    if how is None:
+        return ScatterSlices(x, dim, index, source, None).output
+    reduction = _REDUCTIONS[how]
+    if not include_self:
+        neutral = g.full(source.shape, _neutral(reduction, x.dtype), x.dtype)
+        x = ScatterSlices(x, dim, index, neutral, None).output
+    result = ScatterSlices(x, dim, index, source, reduction).output
+    if how != "mean":
+        return result
+    counts = g.full((*index.shape[:-1], x.shape[dim]), int(include_self), torch.int64)
+    counts = ScatterSlices(counts, index.rank - 1, index, g.full(index.shape, 1, torch.int64), "add").output
+    return _mean(g, result, counts.reshape([*counts.shape] + [1] * (x.rank - dim - 1)))
 
 
 def _at_elements(
@@ -70,8 +92,12 @@ def _at_elements(
     dim = wrap_dim(dim, x.rank)
     for d in range(source.rank):
         source = source.slice(d, 0, index.shape[d])
-    index = in_range(g, index, x.shape[dim], dim, RuntimeError)
-    return _combine(g, x, dim, index, source.expand(index.shape), how, include_self).reshape(shape)
+    source = source.expand(index.shape)
+    is_across = same(index.shape, [index.shape[d] if d == dim else n for d, n in enumerate(x.shape)])
+    slices = index_of_slices(index, dim) if is_across else None
+    index = in_range(g, index if slices is None else slices, x.shape[dim], dim, RuntimeError)
+    combine = _combine_elements if slices is None else _combine_slices
+    return combine(g, x, dim, index, source, how, include_self).reshape(shape)
 
 
 @lowering(aten.scatter.src, aten.scatter.value, widen=False, fits=["value"])
@@ -106,10 +132,8 @@ def _at_slices(
     shape, x = x.shape, at_least_1d(x)
     dim = wrap_dim(dim, x.rank)
     source = source.reshape([index.numel if d == dim else n for d, n in enumerate(x.shape)])
-    index = in_range(g, index, x.shape[dim], dim)
-    if how in (None, "add"):
-        return ScatterSlices(x, dim, index, source, accumulate=how == "add").output.reshape(shape)
-    return _combine(g, x, dim, along(index, dim, source.shape), source, how, include_self).reshape(shape)
+    index = in_range(g, at_least_1d(index), x.shape[dim], dim)
+    return _combine_slices(g, x, dim, index, source, how, include_self).reshape(shape)
 
 
 @lowering(aten.index_copy, widen=False)
@@ -172,7 +196,7 @@ def put_(g: Graph, x: Value, index: Value, source: Value, accumulate: bool) -> N
     require(x.numel > 0, "put_(): Tried to put elements into an empty tensor", IndexError)
     index = g.checked_index(index, x.numel, "index out of range", wrap=True)
     flat, index, source = (v.reshape([v.numel]) for v in (x, index, source))
-    g.write(x, scatter(g, flat, 0, index, source, "add" if accumulate else None).reshape(x.shape))
+    g.write(x, ScatterSlices(flat, 0, index, source, "add" if accumulate else None).output.reshape(x.shape))
 
 
 @lowering(aten.masked_scatter_, widen=False, meta=False)

@@ -42,7 +42,7 @@ def threshold_backward(g: Graph, grad: Value, x: Value, limit: Number) -> Value:
 
 @lowering(aten.hardtanh, elementwise=True)
 def hardtanh(g: Graph, x: Value, low: float, high: float) -> Value:
-    """The bounds are constants, so that ORT can fold the Clip into a convolution."""
+    """The bounds are constants, so that a provider can fold the Clip into a convolution."""
     require(x.dtype != torch.bool, "Bool inputs not supported for hardtanh")
     if not x.is_float:
         for bound in (low, high):

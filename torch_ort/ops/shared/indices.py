@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import torch
 
-from ...lower import Graph, Int, Value, require, smax
-from ...primitives.indices import ScatterSlices, scatter
+from ...graph import holds
+from ...lower import Graph, Int, Value, require, same, smax
+from ...primitives.indices import GatherSlices, ScatterSlices, TruePositions
 
 INDEX_DTYPES = (torch.int64, torch.int32)
 
@@ -27,10 +28,33 @@ def in_range(
     return g.checked_index(index, size, message, error, wrap)
 
 
-def sum_rows(g: Graph, rows: Value, index: Value, count: Int) -> Value:
+def slices_at(x: Value, dim: int, index: Value) -> Value:
+    """`x.gather(dim, index)`, as a primitive."""
+    slices = GatherSlices(x, dim, index.reshape([index.numel])).output
+    return slices.reshape([*x.shape[:dim], *index.shape, *x.shape[dim + 1 :]])
+
+
+def index_of_slices(index: Value, dim: int) -> Value | None:
+    """The index of `gather` or `scatter` without its repeats, if it is the same over the dims after `dim`.
+
+    It is a vector if it is the same over those before too, and otherwise ends at `dim`.
+    """
+    source = index.source("Expand")
+    if tile := source.made_by("Tile"):
+        pairs = zip(tile.operands[0].shape, source.shape, strict=True)
+        source = tile.operands[0] if all(holds((m == 1) | (m == n)) for m, n in pairs) else source
+    shape = (1,) * (index.rank - source.rank) + source.shape
+    if not same(shape[dim + 1 :], [1] * (index.rank - dim - 1)):
+        return None
+    if same(shape[:dim], [1] * dim):
+        return source.reshape([shape[dim]]).expand([index.shape[dim]])
+    return source.reshape(shape[: dim + 1]).expand(index.shape[: dim + 1])
+
+
+def sum_rows(g: Graph, rows: Value, index: Value, count: Int, may_miss: bool = False) -> Value:
     """`count` rows, each the sum of those of `rows` whose `index` names it."""
     zeros = g.full((count, *rows.shape[1:]), 0, rows.dtype)
-    return ScatterSlices(zeros, 0, index, rows, accumulate=True).output
+    return ScatterSlices(zeros, 0, index, rows, "add", may_miss).output
 
 
 def running_count(g: Graph, flags: Value) -> Value:
@@ -40,13 +64,7 @@ def running_count(g: Graph, flags: Value) -> Value:
 
 def first_true(g: Graph, mask: Value, count: Int) -> Value:
     """The first `count` positions at which the vector `mask` is true, then -1."""
-    # NonZero would give the graph a shape that depends on data, which few providers accept.
-    missing = g.full([count + 1], -1, torch.int64)
-    if mask.is_empty:
-        return missing.slice(0, 0, count)
-    places = running_count(g, mask)
-    places = g.where(mask & (places <= count), places, 0)
-    return scatter(g, missing, 0, places, g.arange(mask.numel)).slice(0, 1, count + 1)
+    return g.full([count], -1, torch.int64) if mask.is_empty else TruePositions(mask, count).output
 
 
 def unravel(g: Graph, positions: Value, shape: Sequence[Int]) -> Value:

@@ -1,4 +1,4 @@
-"""Kernels for the gradients of convolutions, for patches, and for depthwise convolutions."""
+"""Kernels for the gradients of convolutions, and for patches."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ from .kernels import Results, kernel, takes
 _MOST_FILTERS = 4
 
 
-def _is_depthwise(filters: Sequence[Int], groups: int) -> bool:
+def is_depthwise(filters: Sequence[Int], groups: int) -> bool:
     """Whether each group has one channel, and too few filters for a matrix product to pay."""
     return bool((filters[1] == 1) & (filters[0] <= groups * _MOST_FILTERS))
 
@@ -40,13 +40,13 @@ def convolution(graph: Draft, p: Convolution) -> Results:
 
 @takes(ConvolutionInputGradient)
 def input_gradient(graph: Draft, p: ConvolutionInputGradient) -> Results:
-    family = "Depthwise" if _is_depthwise(p.weight.shape, p.groups) else "Conv"
+    family = "Depthwise" if is_depthwise(p.weight.shape, p.groups) else "Conv"
     return _windowed(f"{family}InputGradient", p, p.window, group=p.groups)
 
 
 @takes(ConvolutionWeightGradient)
 def weight_gradient(graph: Draft, p: ConvolutionWeightGradient) -> Results:
-    family = "Depthwise" if _is_depthwise(p.results()[0][1], p.groups) else "Conv"
+    family = "Depthwise" if is_depthwise(p.results()[0][1], p.groups) else "Conv"
     return _windowed(f"{family}WeightGradient", p, p.window, group=p.groups)
 
 
@@ -58,15 +58,3 @@ def unfold_patches(graph: Draft, p: UnfoldPatches) -> Results:
 @takes(FoldPatches)
 def fold_patches(graph: Draft, p: FoldPatches) -> Results:
     return _windowed("FoldPatches", p, p.window)
-
-
-def choose_depthwise(graph: Draft) -> None:
-    """ORT's own is fast only in its blocked layout, which needs constant weights and two dims."""
-    for node in graph.each("Conv"):
-        weight, (y,) = node.operands[1], node.outputs
-        if not node.attrs.keys() >= {"group", "strides", "pads", "dilations"}:
-            continue  # A user's own op may leave them to their defaults.
-        if not (weight in graph.constants and weight.rank == 4) and _is_depthwise(
-            weight.shape, node.attrs["group"]
-        ):
-            graph.replace_node(node, kernel("DepthwiseConv", node.inputs, [(y.dtype, y.shape)], **node.attrs))

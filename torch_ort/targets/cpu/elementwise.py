@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from itertools import pairwise
 
 import torch
 
@@ -10,7 +11,8 @@ from ... import _C
 from ...graph import Builder, EditableGraph, Node, Value, holds
 from ...graph.shapes import same
 from ...passes.draft import Draft
-from .blocked_layout import epilogues, filter_nodes
+from ...patterns.places import place_of
+from ...primitives.strided import Strided
 from .kernels import DOMAIN
 
 GROUP = "Elementwise"
@@ -18,6 +20,8 @@ _OPCODES = {name: code for code, name in enumerate(_C.elementwise_opcodes())}
 _DTYPES = (torch.float32, torch.bool)
 # Alone and without broadcasting, these are as fast in ORT's own kernels, and as safe in place.
 PLAIN = frozenset({"Add", "Sub", "Mul", "Div", "Relu"})
+_Read = Callable[[Value], list[Value]]
+"""Gives the inputs by which the kernel reads a tensor."""
 
 
 def _can_join(node: Node) -> bool:
@@ -29,17 +33,37 @@ def _can_join(node: Node) -> bool:
 
 
 def group_elementwise(graph: Draft) -> None:
-    """What ORT folds, or joins to a convolution, is left to it."""
-    _group(graph, {*filter_nodes(graph.nodes, graph.constants), *epilogues(graph)})
+    _group(graph, (), lambda value: _as_view(graph, value))
+
+
+def _as_view(graph: Draft, value: Value) -> list[Value]:
+    """A tensor and the view of it that `value` is, if that saves a copy; otherwise `value`."""
+    if read := value.made_by("ReadStrided"):
+        return read.operands
+    chain = [value]
+    while (node := chain[-1].node) and node.op in ("Reshape", "Slice"):
+        chain.append(node.operands[0])
+    if not any(v.made_by("Slice") for v in chain):
+        return [value]
+    whole, place = chain[-1], place_of(graph, value)
+    start = place_of(graph, whole)
+    if place.base != start.base or whole.made_by("Transpose"):
+        return [value]
+    return [whole, Strided(place.offset - start.offset, value.shape, place.strides).words(graph.g)]
+
+
+def is_viewed(node: Node, value: Value) -> bool:
+    """Whether the group `node` reads a view of `value`."""
+    return any(a is value and b.dtype == torch.int64 for a, b in pairwise(node.operands))
 
 
 def group_in_model(graph: EditableGraph) -> None:
     """A user's Identity is dropped later, where the kernel would copy."""
     unshaped = {node for node in graph.nodes if not all(v.has_shape for v in node.operands + node.outputs)}
-    _group(graph, {*unshaped, *graph.each("Identity")})
+    _group(graph, {*unshaped, *graph.each("Identity")}, lambda value: [value])
 
 
-def _group(graph: EditableGraph, leave: Collection[Node]) -> None:
+def _group(graph: EditableGraph, leave: Collection[Node], read: _Read) -> None:
     nodes = graph.nodes
     candidates = {node for node in nodes if node not in leave and _can_join(node)}
     # A node's depth is the most edges between groups on any path from it to an output. Any path that leaves a
@@ -60,23 +84,25 @@ def _group(graph: EditableGraph, leave: Collection[Node]) -> None:
     position = {node: i for i, node in enumerate(nodes)}
     for node in nodes:
         members = group[node]
-        if node in candidates and node is members[0] and not (len(members) == 1 and _is_plain(node)):
+        if node in candidates and node is members[0] and not (len(members) == 1 and _is_plain(node, read)):
             inside, members = set(members), sorted(members, key=position.__getitem__)
             values = [member.outputs[0] for member in members]
             results = [v for v in values if graph.is_output(v) or not inside.issuperset(graph.users(v))]
-            graph.take_over(_kernel(graph.g, members, results))
+            graph.take_over(_kernel(graph.g, members, results, read))
 
 
 def _same_extent(a: Node, b: Node) -> bool:
     return same(a.outputs[0].shape, b.outputs[0].shape)
 
 
-def _is_plain(node: Node) -> bool:
+def _is_plain(node: Node, read: _Read) -> bool:
     count = node.outputs[0].numel
-    return node.op in PLAIN and all(holds((v.numel == count) | (v.numel == 1)) for v in node.operands)
+    return node.op in PLAIN and all(
+        holds((v.numel == count) | (v.numel == 1)) and read(v) == [v] for v in node.operands
+    )
 
 
-def _kernel(g: Builder, members: Sequence[Node], results: Sequence[Value]) -> Node:
+def _kernel(g: Builder, members: Sequence[Node], results: Sequence[Value], read: _Read) -> Node:
     """Registers are the tensors, then the scalars, then the results, then temporaries, which are reused."""
     computed = {member.outputs[0] for member in members}
     operands = list(dict.fromkeys(v for member in members for v in member.operands if v not in computed))
@@ -97,7 +123,8 @@ def _kernel(g: Builder, members: Sequence[Node], results: Sequence[Value]) -> No
         op = "ToBool" if member.op == "Cast" and result.dtype == torch.bool else member.op
         code += [_OPCODES[op], registers[result], *(reads * 3)[:3]]
     numbers = [n != 0 if v.dtype == torch.bool else n for v in scalars for n in v.numbers or ()] or [0]
-    node = Node(GROUP, [*tensors, g.numbers(numbers, torch.float32, [len(numbers)])], {}, DOMAIN)
+    inputs = [value for tensor in tensors for value in read(tensor)]
+    node = Node(GROUP, [*inputs, g.numbers(numbers, torch.float32, [len(numbers)])], {}, DOMAIN)
     node.outputs = list(results)
     node.attrs = {
         "code": code,

@@ -1,11 +1,11 @@
-"""Says which of our kernels takes which primitive. They all compute on float32."""
+"""Says which of our kernels takes which primitive. Those that compute on floats do so in float32."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import torch
 
-from ...graph import Primitive, Type, Value
+from ...graph import HALVES, Primitive, Type, Value
 from ...passes.draft import Draft
 from ...primitives.named_kernel import NamedKernel
 
@@ -29,7 +29,8 @@ def takes(kind: type[Primitive]) -> Callable[[_Choice], _Choice]:
 def take(graph: Draft, primitive: Primitive) -> Results:
     choice = _choices.get(type(primitive))
     dtypes = [value.dtype for value in primitive.operands] + [dtype for dtype, _ in primitive.results()]
-    if choice is None or any(dtype.is_floating_point and dtype != torch.float32 for dtype in dtypes):
+    has_other_floats = any(dtype.is_floating_point and dtype != torch.float32 for dtype in dtypes)
+    if choice is None or (has_other_floats and not primitive.only_moves):
         return None
     return choice(graph, primitive)
 
@@ -44,6 +45,12 @@ def with_optional_outputs(results: list[Value]) -> list[Value]:
     assert results[0].node is not None
     results[0].node.has_optional_outputs = True
     return results
+
+
+def as_stored(x: Value) -> Value:
+    """For a kernel that widens floats of 16 bits as it reads them."""
+    narrow = x.source("Cast")
+    return narrow if narrow.dtype in HALVES else x
 
 
 def rounding_code(dtype: torch.dtype) -> int:

@@ -6,7 +6,7 @@ from ...graph import EditableGraph, Node, Value
 from ...graph.shapes import same
 from ...passes.draft import Draft
 from ...primitives.matrix_products import BatchProduct, Linear, uncover
-from .kernels import Results, kernel, takes
+from .kernels import Results, as_stored, kernel, takes
 
 _CONTRIB = "com.microsoft"
 # The orders of a batch's dims that FusedMatMul reads in place, with its flags `trans` and `transBatch`.
@@ -15,11 +15,9 @@ _READABLE_ORDERS = {(0, 2, 1): (1, 0), (1, 0, 2): (0, 1), (1, 2, 0): (1, 1)}
 
 @takes(Linear)
 def linear(graph: Draft, p: Linear) -> Results:
-    """ORT packs a weight that is not constant at each run. Our Gemm has it pack a small batch instead."""
-    operands, flags = p.as_gemm()
-    if flags != {"transA": 0, "transB": 1} or operands[1] in graph.constants:
-        return p.expand(graph.g)
-    return kernel("Gemm", operands, p.results())
+    """ORT's Gemm is fast only on a packed copy of a weight. Ours reads it in place, in 16 bits too."""
+    (a, b, *addend), flags = p.as_gemm()
+    return kernel("Gemm", [as_stored(a), as_stored(b), *addend], p.results(), **flags)
 
 
 @takes(BatchProduct)

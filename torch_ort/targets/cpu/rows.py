@@ -5,7 +5,15 @@ import torch
 from ...graph import Value
 from ...graph.shapes import wrap_dim
 from ...passes.draft import Draft
-from ...primitives.norms import ChannelGradientSums, ChannelMoments, LayerNorm, LayerNormGradients, RmsNorm
+from ...primitives.norms import (
+    ChannelGradientSums,
+    ChannelMoments,
+    GroupNorm,
+    GroupNormGradients,
+    LayerNorm,
+    LayerNormGradients,
+    RmsNorm,
+)
 from ...primitives.rotary import RotaryEmbedding
 from ...primitives.softmax import SafeSoftmax, Softmax, SoftmaxGradient
 from ...primitives.sums import Sum, in_stored_order, reduced_shape
@@ -29,6 +37,17 @@ def layer_norm(graph: Draft, p: LayerNorm) -> Results:
 @takes(LayerNormGradients)
 def layer_norm_gradients(graph: Draft, p: LayerNormGradients) -> Results:
     return None if p.x.is_empty else kernel("LayerNormBackward", p.operands, p.results())
+
+
+@takes(GroupNorm)
+def group_norm(graph: Draft, p: GroupNorm) -> Results:
+    inputs = [*p.operands, graph.g.scalar(p.groups, torch.int64)]
+    return None if p.x.is_empty else kernel("GroupNorm", inputs, p.results(), epsilon=float(p.eps))
+
+
+@takes(GroupNormGradients)
+def group_norm_gradients(graph: Draft, p: GroupNormGradients) -> Results:
+    return None if p.x.is_empty else kernel("GroupNormBackward", p.operands, p.results())
 
 
 @takes(RmsNorm)

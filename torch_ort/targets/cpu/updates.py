@@ -7,7 +7,7 @@ import torch
 from ...graph import Node, Value
 from ...graph.shapes import same
 from ...passes.draft import Draft, Part
-from .elementwise import GROUP, PLAIN
+from .elementwise import GROUP, PLAIN, is_viewed
 
 
 def split_updates(graph: Draft) -> None:
@@ -19,7 +19,9 @@ def split_updates(graph: Draft) -> None:
 
     def overwrites(node: Node, value: Value) -> bool:
         own = [v for v in node.operands if v in graph.inputs and graph.inputs[v].slot == slots[value]]
-        return bool(own) and all(v.dtype == value.dtype and same(v.shape, value.shape) for v in own)
+        return bool(own) and all(
+            v.dtype == value.dtype and same(v.shape, value.shape) and not is_viewed(node, v) for v in own
+        )
 
     updates = [
         node

@@ -1,4 +1,4 @@
-"""Gives 3x3 convolutions with constant filters to Winograd's algorithm (csrc/kernels/winograd.cpp).
+"""Gives 3x3 convolutions to Winograd's algorithm (csrc/kernels/winograd.cpp).
 
 Its error is relative to the largest value near a window, not in it, so the user must have allowed that.
 """
@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import torch
 
 from ...graph import Builder, Node, Value, holds
-from ...graph.shapes import same, volume
+from ...graph.shapes import volume
 from ...passes.draft import Draft
 from ...passes.simplify import simplify
-from .blocked_layout import CHANNELS_FIRST, CHANNELS_LAST
+from .filtering import CHANNELS_FIRST, CHANNELS_LAST, finishing_chain
 from .kernels import kernel
 
 # These three are the kernel's too. The usual points, 1 and 2, lose several times as much to rounding.
@@ -34,8 +34,8 @@ def choose_winograd(graph: Draft) -> None:
     """One kernel takes each convolution that gains by it, and the nodes that finish its result."""
     edits = graph.edits
     for conv in graph.each("Conv"):
-        if graph.g.approximable.get(conv.outputs[0]) and conv.operands[1] in graph.constants and _pays(conv):
-            chain = _chain(graph, conv)
+        if graph.g.approximable.get(conv.outputs[0]) and _pays(conv):
+            chain = finishing_chain(graph, conv, ["Relu"])
             graph.replace_node(chain[-1], _replacement(graph.g, chain))
     if graph.edits != edits:
         simplify(graph)
@@ -52,16 +52,6 @@ def _pays(conv: Node) -> bool:
         and _LEAST_SAVING * (channels + filters) <= channels * filters <= _MOST_KERNELS
         and holds((batch * tiles >= _LEAST_TILES) & (2 * volume(plane) >= tiles * _TILE**2))
     )
-
-
-def _chain(graph: Draft, conv: Node) -> list[Node]:
-    """`conv` and the nodes after it that the kernel can do."""
-    chain = [conv]
-    for op in ("BatchNormalization", "Add", "Relu"):
-        node = graph.sole_user(chain[-1].outputs[0])
-        if node is not None and node.op == op and (op != "Add" or same(*(v.shape for v in node.operands))):
-            chain.append(node)
-    return chain
 
 
 def _replacement(g: Builder, chain: Sequence[Node]) -> Value:
@@ -93,7 +83,7 @@ def _replacement(g: Builder, chain: Sequence[Node]) -> Value:
 
 
 def _transformed(g: Builder, weight: Value) -> Value:
-    """A matrix of channels by filters for each pair of points, from nodes that ORT folds into a constant."""
+    """A matrix of channels by filters for each pair of points."""
     rows = [[p**k / math.prod(p - q for q in _POINTS if q != p) for k in range(3)] for p in _POINTS]
     rows.append([0.0, 0.0, 1.0])  # The point at infinity.
     factors = [a * b for down in rows for across in rows for a in down for b in across]
