@@ -144,13 +144,22 @@ void dot_tile(const float* a, int64_t down, const T* b, int64_t across, int64_t 
     for (int64_t i = 0; i < kRows; ++i) rows[i] = load_some(a + i * down + k, count);
 #pragma GCC unroll 4
     for (int64_t j = 0; j < kColumns; ++j) {
-      __builtin_prefetch(b + (kColumns + j) * across + k, 0, 2);
       const Floats column = load_some(b + j * across + k, count);
 #pragma GCC unroll 4
       for (int64_t i = 0; i < kRows; ++i) sums[i][j] += rows[i] * column;
     }
   };
+  // The next tile is fetched in the order of memory, if its columns follow one another.
+  constexpr int64_t kLine = 64 / sizeof(T);
+  const int64_t apart = across == depth ? kLine : across, pace = across == depth ? kColumns : 1;
   int64_t k = 0;
+  for (; k + kLine <= depth; k += kLine) {
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kColumns; ++j)
+      __builtin_prefetch(b + kColumns * across + k * pace + j * apart, 0, 2);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kLine; i += kStep) step(k + i, kStep);
+  }
   for (; k + kStep <= depth; k += kStep) step(k, kStep);
   if (k < depth) step(k, depth - k);
 #pragma GCC unroll 16

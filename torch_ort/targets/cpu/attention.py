@@ -18,15 +18,8 @@ _BLOCK_ROWS, _WIDEST = 96, 256
 _SMALL = 1 << 20
 
 
-def _repays_packing(query: Value) -> bool:
-    """The kernels repack the keys and values, which a single query does not repay."""
-    return bool(query.shape[2] > 1)
-
-
 @takes(Attention)
 def attention(graph: Draft, p: Attention) -> Results:
-    if not _repays_packing(p.query):
-        return None
     return _run(
         "Attention", [p.query, p.key, p.value], [], p.mask, [p.scale], p.results(), causal=int(p.is_causal)
     )
@@ -34,8 +27,6 @@ def attention(graph: Draft, p: Attention) -> Results:
 
 @takes(AttentionGradients)
 def attention_gradients(graph: Draft, p: AttentionGradients) -> Results:
-    if not _repays_packing(p.query):
-        return None
     (batch, heads, _, width), operands = p.query.shape, [p.query, p.key, p.value]
     results = [(x.dtype, (batch, x.shape[2], heads, width)) for x in operands]
     tensors = [*operands, p.grad, p.y]
@@ -50,9 +41,7 @@ def plain_attention(graph: Draft, p: PlainAttention) -> Results:
     batch, heads, length, width = p.query.shape
     blocks = batch * heads * ((length + _BLOCK_ROWS - 1) // _BLOCK_ROWS)
     keeps_threads_busy = (blocks >= _C.thread_count()) | (p.query.numel * p.key.shape[2] < _SMALL)
-    if not _repays_packing(p.query) or not holds(
-        (width == p.value.shape[3]) & (width <= _WIDEST) & keeps_threads_busy
-    ):
+    if not holds((width == p.value.shape[3]) & (width <= _WIDEST) & keeps_threads_busy):
         return None
     tensors, numbers = [p.query, p.key, p.value], [p.scale, p.filler]
     return _run(
