@@ -12,7 +12,7 @@ import torch_ort
 SPECIAL = [0.0, -0.0, float("inf"), -float("inf"), float("nan"), 1e-40, 3e38, -3e38, 88.7, -103.0]
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "sqrt"])
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "sqrt", "sin", "cos", "tan"])
 def test_functions_are_accurate_over_the_whole_range(name):
     wide = torch.logspace(-38, 38, 5001)
     x = torch.cat(
@@ -24,6 +24,21 @@ def test_functions_are_accurate_over_the_whole_range(name):
     torch.testing.assert_close(
         actual, getattr(x.double(), name)().float(), rtol=4e-7, atol=3e-45, equal_nan=True
     )
+
+
+@pytest.mark.parametrize("name", ["floor", "ceil", "round", "trunc"])
+def test_whole_numbers_are_exact_and_keep_their_sign(name):
+    edges = torch.tensor([2.0**22, 2.0**23, 2.0**24]).view(-1, 1) + torch.arange(-4, 4) / 2
+    x = torch.cat([torch.arange(-40, 40) / 8, edges.flatten(), -edges.flatten(), torch.tensor(SPECIAL)])
+    actual, expected = getattr(x.to("ort"), name)().cpu(), getattr(x, name)()
+    torch.testing.assert_close([actual, 1 / actual], [expected, 1 / expected], rtol=0, atol=0, equal_nan=True)
+
+
+def test_remainders_are_exact():
+    x = torch.cat([torch.arange(-60, 60) / 10, torch.logspace(-44, 38, 300), torch.tensor(SPECIAL)])
+    x, y = x[:, None], torch.cat([x, x.nextafter(x * 2), -x])
+    actual, expected = x.to("ort").fmod(y.to("ort")).cpu(), x.double().fmod(y.double()).float()
+    torch.testing.assert_close([actual, 1 / actual], [expected, 1 / expected], rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize(
@@ -83,4 +98,4 @@ def test_lesser_instruction_sets(simd):
     done = run_python(
         f"import pytest; raise SystemExit(pytest.main({arguments}))", env={"TORCH_ORT_SIMD": simd}
     )
-    assert "16 passed" in done.stdout
+    assert "24 passed" in done.stdout

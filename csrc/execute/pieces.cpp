@@ -10,6 +10,8 @@ namespace {
 constexpr size_t kShortestPiece = 20, kLongestPiece = 96;
 // How many ops on each side of a place tell what kind of place it is.
 constexpr size_t kNeighbours = 6;
+// How far on each side links are looked for: past the update of one parameter.
+constexpr size_t kReach = 12;
 
 bool may_move(const Record& record) {
   return !record.outline->can_fail && record.outline->role != Role::Product;
@@ -60,10 +62,10 @@ bool begins_product(std::span<const Record> records, size_t place) {
 // How many reads just after `place` are of what was written just before it. A cut sends those through memory.
 size_t count_links(std::span<const Record> records, size_t place) {
   const uint64_t is_recent = next_mark();
-  for (const Record& record : records.first(place).last(kNeighbours))
+  for (const Record& record : records.first(place).last(kReach))
     record.for_each_written([&](Buffer& buffer) { buffer.batch = is_recent; });
   size_t links = 0;
-  for (const Record& record : records.subspan(place, std::min(kNeighbours, records.size() - place))) {
+  for (const Record& record : records.subspan(place, std::min(kReach, records.size() - place))) {
     for (size_t i = 0; i < record.operand_count; ++i) links += record.buffers[i]->batch == is_recent;
   }
   return links;

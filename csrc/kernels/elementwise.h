@@ -11,8 +11,9 @@ namespace torch_ort {
 // clang-format off
 #define TORCH_ORT_OPCODES(X)                                                                             \
   X(Add) X(Sub) X(Mul) X(Div) X(Neg) X(Abs) X(Sqrt) X(Reciprocal) X(Max) X(Min) X(Relu) X(Clip) X(Exp)   \
-  X(Log) X(Pow) X(Tanh) X(Erf) X(Where) X(Less) X(LessOrEqual) X(Greater) X(GreaterOrEqual) X(Equal) X(And)     \
-  X(Or) X(Xor) X(Not) X(IsNaN) X(Identity) X(Cast) X(ToBool)
+  X(Log) X(Pow) X(Tanh) X(Erf) X(Sin) X(Cos) X(Tan) X(Floor) X(Ceil) X(Round) X(Where) X(Less)           \
+  X(LessOrEqual) X(Greater) X(GreaterOrEqual) X(Equal) X(And) X(Or) X(Xor) X(Not) X(IsNaN) X(Identity)   \
+  X(Cast) X(ToBool) X(Mod)
 // clang-format on
 
 enum class Opcode : int64_t {

@@ -97,6 +97,58 @@ inline Floats pow(Floats x, Floats y) {
   return (x < 0) & (size < kInfinity) & is_fraction ? splat(std::numeric_limits<float>::quiet_NaN()) : result;
 }
 
+// Ties go to the even number.
+inline Floats nearest(Floats x) { return abs(x) < 0x1p23f ? with_sign_of(x, abs(x) + 0x1p23f - 0x1p23f) : x; }
+
+inline Floats floor(Floats x) {
+  const Floats whole = nearest(x);
+  return whole > x ? whole - 1 : whole;
+}
+
+// `y`, with `exact(lane)` in each of the lanes that `mask` picks.
+template <class Exact>
+inline Floats mended(Floats y, Ints mask, const Exact& exact) {
+  const Ints none{};
+  if (std::memcmp(&mask, &none, sizeof none) == 0) return y;
+  for (size_t i = 0; i < kLanes; ++i) {
+    if (mask[i]) y[i] = exact(i);
+  }
+  return y;
+}
+
+// Exact, as the product of a small quotient and a float fits a double.
+inline Floats fmod(Floats x, Floats y) {
+  using Doubles = double __attribute__((vector_size(8 * kLanes)));
+  const Floats size = abs(y), quotient = abs(x) / size;
+  const Doubles whole = __builtin_convertvector(floor(quotient), Doubles);
+  const Floats rest = __builtin_convertvector(
+      __builtin_convertvector(abs(x), Doubles) - whole * __builtin_convertvector(size, Doubles), Floats);
+  // The quotient may have been rounded up to a whole number.
+  const Ints is_plain = (quotient < 0x1p22f) & (rest >= 0);
+  return mended(with_sign_of(x, rest), ~is_plain, [&](size_t i) { return __builtin_fmodf(x[i], y[i]); });
+}
+
+// The sine or cosine. The angle is reduced in doubles, which keeps the digits of a result near zero.
+template <bool kIsCosine>
+inline Floats wave(Floats x) {
+  using Doubles = double __attribute__((vector_size(8 * kLanes)));
+  // pi in two parts, the first with so few bits that its product with the turns below kLimit is exact.
+  constexpr double kPiHigh = 0x1.921fb54p1, kPiLow = 0x1.10b4611a62633p-29, kPhase = kIsCosine ? 0.5 : 0;
+  constexpr float kLimit = 0x1p22f;
+  const Doubles angle = __builtin_convertvector(x, Doubles);
+  const Doubles turns = angle * std::numbers::inv_pi + kPhase + 0x1.8p52 - 0x1.8p52;
+  const Floats r =
+      __builtin_convertvector(angle - (turns - kPhase) * kPiHigh - (turns - kPhase) * kPiLow, Floats);
+  const Floats z = r * r;
+  Floats y = r + r * z *
+                     polynomial(z, 1.f / 6227020800, -1.f / 39916800, 1.f / 362880, -1.f / 5040, 1.f / 120,
+                                -1.f / 6);
+  y = with_sign_of(r, abs(y) > 1 ? splat(1) : abs(y));
+  y = (Floats)((Ints)y ^ ((Ints)(__builtin_convertvector(turns, Floats) + 0x1.8p23f) << 31));
+  return mended(y, abs(x) >= kLimit,
+                [&](size_t i) { return kIsCosine ? __builtin_cosf(x[i]) : __builtin_sinf(x[i]); });
+}
+
 // The polynomials of tanh and erf are least-squares fits.
 inline Floats tanh(Floats x) {
   Floats t = abs(x), z = x * x;

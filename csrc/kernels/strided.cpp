@@ -51,6 +51,8 @@ void copy(T* __restrict to, int64_t to_stride, const T* from, int64_t from_strid
     std::copy_n(from, count, to);
   } else if (to_stride == 1 && from_stride == 0) {
     std::fill_n(to, count, *from);
+  } else if (to_stride == 1 && from_stride == -1) {
+    std::reverse_copy(from + 1 - count, from + 1, to);
   } else {
     for (int64_t i = 0; i < count; ++i) to[i * to_stride] = from[i * from_stride];
   }

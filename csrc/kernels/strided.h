@@ -14,9 +14,10 @@ struct Strided {
 
   void require_within(const Operand& whole) const {
     if (product(sizes) == 0) return;
-    int64_t last = offset;
-    for (size_t dim = 0; dim < sizes.size(); ++dim) last += (sizes[dim] - 1) * strides[dim];
-    if (offset < 0 || last >= product(whole.shape)) throw std::runtime_error("a view exceeds its storage");
+    int64_t first = offset, last = offset;
+    for (size_t dim = 0; dim < sizes.size(); ++dim)
+      (strides[dim] < 0 ? first : last) += (sizes[dim] - 1) * strides[dim];
+    if (first < 0 || last >= product(whole.shape)) throw std::runtime_error("a view exceeds its storage");
   }
 
   int64_t offset;

@@ -62,9 +62,12 @@ def test_the_cpu_target_takes_a_primitive_on_float32(dtype, is_taken):
 
 
 def test_the_target_is_offered_what_an_expansion_brings():
-    passes = compiled(lambda q, k: F.scaled_dot_product_attention(-q, k, k), heads()[:, :, :1], heads())
-    change = passes.change("expand")
-    assert (change["Attention"], change["SafeSoftmax"]) == (-1, 1) and "Softmax" not in change
+    def attend(q, k, v):
+        return (q @ k.mT * 0.5).softmax(-1) @ v
+
+    # The kernel takes no values that are narrower than the keys.
+    change = compiled(attend, heads(), heads(), heads()[..., :4]).change("expand")
+    assert (change["PlainAttention"], change["FusedMatMul"]) == (-1, 1)
 
 
 @pytest.mark.parametrize("dtype", HALVES)

@@ -4,12 +4,13 @@ import math
 
 from ..graph import Builder, Primitive, Type, Value, widened
 from ..graph.shapes import wrap_dim
+from .extremes import shift_for_exp
 from .sums import any_of, total
 
 
 def shifted_logsumexp(x: Value, dim: int) -> tuple[Value, Value]:
     """The largest element along `dim`, and the logsumexp of what is left once it is taken off."""
-    top = x.reduce("ReduceMax", [dim], keepdim=True)
+    top = shift_for_exp(x, [dim])
     return top, total((x - top).exp(), [dim], keepdim=True).log()
 
 

@@ -10,6 +10,8 @@ from ..graph.shapes import volume, wrap_dim
 Dims = Sequence[int] | None
 """All dims if None, none if empty."""
 
+_WHOLE_IN_FLOAT32 = 2**24
+
 
 def axes_of(x: Value, dims: Dims) -> list[int]:
     """`dims` of `x`, counted from the front and sorted."""
@@ -101,6 +103,8 @@ def _integer_total(x: Value, axes: list[int], keepdim: bool) -> Value:
     dtype = torch.int64 if x.dtype == torch.bool else x.dtype
     if x.is_empty:
         return g.full(shape, 0, dtype)
+    if axes and x.dtype == torch.bool and count(x, axes) <= _WHOLE_IN_FLOAT32:
+        return Sum(x.cast(torch.float32), axes, keepdim, False).output.cast(dtype)
     if not axes or x.dtype == torch.bool:
         return x.cast(dtype).reduce("ReduceSum", axes, keepdim)
     # ReduceSum adds integers as doubles, and saturates; MatMul is exact, and wraps.

@@ -3,10 +3,10 @@
 import torch
 
 from ...lower import Graph, Int, Out, Value, lowering, require
+from ...primitives.ordering import ranking
 from ...primitives.random import top_bits
-from ..reducing.searching import bisect
+from ...primitives.searching import Bisect
 from ..shared.draws import key, uniform
-from ..shared.ordering import ranking
 
 aten = torch.ops.aten
 
@@ -45,7 +45,7 @@ def multinomial(g: Graph, weights: Value, count: Int, replacement: bool) -> Valu
     if replacement or count == 1:
         edges = g.op("CumSum", (rows / largest).cast(torch.float64), g.scalar(1, torch.int64))
         points = uniform(g, (rows.shape[0], count), torch.float64) * edges.narrow(1, size - 1, 1)
-        found = bisect(edges, (rows.shape[0], count), lambda edge: edge <= points)
+        found = Bisect(edges, points, counts_equal=True).output
         return g.op("Min", found, size - 1).reshape((*batch, count))
     # A race of exponential clocks: the order in which they ring is that of draws without replacement.
     waits = -g.op("Max", uniform(g, rows.shape, torch.float64), 2.0**-54).log()

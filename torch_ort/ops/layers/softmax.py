@@ -19,9 +19,8 @@ def softmax(g: Graph, x: Value, dim: int) -> Value:
 @lowering(aten._log_softmax)
 def log_softmax(g: Graph, x: Value, dim: int) -> Value:
     require_float(g)
-    if (
-        x.dtype == torch.float64 or not x.rank
-    ):  # In float64, ORT's LogSoftmax does not spread NaN over the row.
+    # ORT's LogSoftmax does not spread NaN over a row of float64, and transposes for any dim but the last.
+    if x.dtype == torch.float64 or wrap_dim(dim, x.rank) != x.rank - 1:
         top, rest = shifted_logsumexp(x, dim)
         return x - top - rest
     return g.op("LogSoftmax", x, axis=wrap_dim(dim, x.rank))

@@ -6,6 +6,8 @@ import torch
 
 from ...lower import Graph, Number, Out, Value, composite, lowering, require, smax, smin
 from ...primitives.elementary import isinf
+from ...primitives.extremes import extreme, extreme_index, shift_for_exp
+from ...primitives.scans import scan
 from ...primitives.sums import any_of, as_rows, axes_of, count, mean, reduced_shape, total, total_of_squares
 from ..shared.checks import require_not_bool
 from ..shared.reducing import (
@@ -13,11 +15,8 @@ from ..shared.reducing import (
     at_least_vector,
     converted,
     dims_or_all,
-    extreme,
-    extreme_index,
     picked,
 )
-from ..shared.scanning import scan
 
 aten = torch.ops.aten
 Dims = list[int] | None
@@ -100,7 +99,7 @@ def logsumexp(g: Graph, x: Value, dims: list[int], keepdim: bool) -> Value:
     dims = dims_or_all(x, dims)
     if x.is_empty:
         return g.full(reduced_shape(x, dims, keepdim), -math.inf, x.dtype)
-    top = x.reduce("ReduceMax", dims, keepdim=True)
+    top = shift_for_exp(x, dims)
     shift = g.where(abs(top) < math.inf, top, 0)
     sums = total((x - shift).exp(), dims, keepdim)
     return sums.log() + shift.reshape(sums.shape)

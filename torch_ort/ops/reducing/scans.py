@@ -1,37 +1,29 @@
 """Cumulative sums, products and extremes."""
 
-import math
-
 import torch
 
 from ...lower import Graph, Out, Value, lowering
+from ...primitives.scans import Accumulate, scan
 from ..shared.checks import require_float
 from ..shared.reducing import accumulated_dtype, at_least_vector, converted
-from ..shared.scanning import scan
 
 aten = torch.ops.aten
 
 
-def _accumulator(g: Graph, x: Value, dim: int, dtype: torch.dtype | None) -> tuple[Value, int]:
-    """As on the CPU, floats accumulate in float64."""
-    x = converted(g, x, accumulated_dtype(g, dtype))
-    return at_least_vector(x.cast(torch.float64 if x.is_float else torch.int64), dim)
+def _accumulate(g: Graph, x: Value, dim: int, dtype: torch.dtype | None, multiplies: bool) -> Value:
+    terms = converted(g, x, accumulated_dtype(g, dtype))
+    terms, dim = at_least_vector(terms if terms.is_float else terms.cast(torch.int64), dim)
+    return Accumulate(terms, dim, multiplies).output.reshape(x.shape)
 
 
 @lowering(aten.cumsum)
 def cumsum(g: Graph, x: Value, dim: int, dtype: torch.dtype | None) -> Value:
-    terms, dim = _accumulator(g, x, dim, dtype)
-    return g.op("CumSum", terms, g.scalar(dim, torch.int64)).reshape(x.shape)
+    return _accumulate(g, x, dim, dtype, multiplies=False)
 
 
 @lowering(aten.cumprod)
 def cumprod(g: Graph, x: Value, dim: int, dtype: torch.dtype | None) -> Value:
-    factors, dim = _accumulator(g, x, dim, dtype)
-    if factors.is_float:
-        # The factors after a zero are multiplied with each other first, and must not overflow.
-        zeros = g.op("CumSum", factors.eq(0).cast(torch.int64), g.scalar(dim, torch.int64))
-        factors = g.where((zeros > 0) & (abs(factors) < math.inf), g.op("Clip", factors, -1, 1), factors)
-    return scan(lambda a, b: [a[0] * b[0]], [factors], dim)[0].reshape(x.shape)
+    return _accumulate(g, x, dim, dtype, multiplies=True)
 
 
 @lowering(aten._logcumsumexp, meta=False)
@@ -42,7 +34,7 @@ def logcumsumexp(g: Graph, x: Value, dim: int) -> Out:
         return [g.op("Max", a, b) + (1 + (-gap).exp()).log()]
 
     require_float(g)
-    terms, dim = _accumulator(g, x, dim, None)
+    terms, dim = at_least_vector(x.cast(torch.float64), dim)
     return Out(x if x.is_empty else scan(add, [terms], dim)[0].reshape(x.shape), g.dtype)
 
 

@@ -1,33 +1,16 @@
 """Finding and counting values: binary search, membership, histograms and distinct elements."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from ...lower import Graph, Int, Number, Out, Value, composite, hint, lowering, require, wrap_dim
-from ...primitives.sums import any_of
+from ...primitives.extremes import extreme
+from ...primitives.searching import Bisect, IsIn
 from ..shared.checks import number_of, require_not_bool
-from ..shared.ordering import ranking
-from ..shared.reducing import extreme
-from ..shared.scanning import bits_for
 
 aten = torch.ops.aten
-
-# Up to this many candidates, comparing with each is faster than sorting them.
-_FEW_CANDIDATES = 64
-
-
-def bisect(rows: Value, shape: tuple[Int, Int], is_before: Callable[[Value], Value]) -> Value:
-    """For each element of a matrix of `shape`, how many of its row in the sorted `rows` come before it."""
-    g, size = rows.g, rows.shape[1]
-    low, high = g.full(shape, 0, torch.int64), g.full(shape, size, torch.int64)
-    for _ in range(bits_for(size)):
-        middle = (low + high) / 2
-        rises = is_before(rows.pick(1, g.op("Min", middle, size - 1))) & (low < high)
-        low, high = g.where(rises, middle + 1, low), g.where(rises, high, middle)
-    return low
 
 
 @lowering(aten.searchsorted.Tensor, aten.searchsorted.Scalar, promote="compare", keep=["sorter"], meta=False)
@@ -59,8 +42,7 @@ def searchsorted(
         sequence = sequence.pick(sequence.rank - 1, order)
     rows = sequence.unsqueeze(0).flatten(0, -2)
     shape = (rows.shape[0], x.numel if sequence.rank == 1 else x.shape[-1])
-    wanted = x.reshape(shape)
-    found = bisect(rows, shape, lambda v: ~(v > wanted if right or side == "right" else v >= wanted))
+    found = Bisect(rows, x.reshape(shape), right or side == "right").output
     return Out(found.reshape(x.shape), dtype)
 
 
@@ -75,14 +57,7 @@ def isin(g: Graph, x: Value, candidates: Value, assume_unique: bool, invert: boo
     size = candidates.numel
     if size == 0:
         return g.full(x.shape, invert, torch.bool)
-    if size <= _FEW_CANDIDATES:
-        # ORT broadcasts slowly along a short last dim.
-        found = any_of(candidates.reshape([size, 1]).eq(x.reshape([1, x.numel])), [0]).reshape(x.shape)
-    else:
-        row, wanted = candidates.reshape([1, size]), x.reshape([1, x.numel])
-        row = row.pick(1, ranking(row, 1))
-        position = bisect(row, (1, x.numel), lambda v: v < wanted)
-        found = row.pick(1, g.op("Min", position, size - 1)).eq(wanted).reshape(x.shape)
+    found = IsIn(x.reshape([x.numel]), candidates.reshape([size])).output.reshape(x.shape)
     return ~found if invert else found
 
 

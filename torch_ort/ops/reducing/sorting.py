@@ -5,10 +5,11 @@ import math
 import torch
 
 from ...lower import Graph, Int, Value, lowering, require, wrap_dim
+from ...primitives.extremes import extreme_index
+from ...primitives.ordering import ranking
 from ...primitives.sums import reduced_shape, total
 from ..shared.checks import require_not_bool
-from ..shared.ordering import ranking
-from ..shared.reducing import at_least_vector, extreme_index, picked, require_elements
+from ..shared.reducing import at_least_vector, picked, require_elements
 
 aten = torch.ops.aten
 

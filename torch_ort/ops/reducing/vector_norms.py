@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ...lower import Graph, Number, Value, composite, lowering, require, wrap_dim
+from ...primitives.extremes import extreme
 from ...primitives.sums import count, reduced_shape, total, total_of_squares
-from ..shared.reducing import extreme
 
 aten = torch.ops.aten
 

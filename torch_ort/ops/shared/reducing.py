@@ -1,13 +1,12 @@
-"""What reductions share: checks of their arguments, and extremes that respect NaN."""
+"""What reductions share: checks and conversions of their arguments."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 
 from ...graph import HALVES
 from ...lower import Graph, Value, require, wrap_dim
-from ...primitives.sums import Dims, any_of, axes_of, in_stored_order, reduced_shape
+from ...primitives.sums import axes_of, reduced_shape
 
 
 def dims_or_all(x: Value, dims: Sequence[int] | int | None) -> list[int]:
@@ -37,32 +36,6 @@ def converted(g: Graph, x: Value, dtype: torch.dtype | None) -> Value:
     if dtype is None or dtype == g.dtype:
         return x
     return x.cast(dtype).cast(torch.float32 if dtype in HALVES else dtype)
-
-
-def extreme(x: Value, largest: bool, dims: Dims = None, keepdim: bool = False) -> Value:
-    """The largest or smallest of `x`, which must not be empty; NaN if there is one, which ORT would lose."""
-
-    def reduce(x: Value, axes: list[int], keepdim: bool) -> Value:
-        if x.dtype == torch.bool:
-            return any_of(x, axes, keepdim) if largest else ~any_of(~x, axes, keepdim)
-        y = x.reduce("ReduceMax" if largest else "ReduceMin", axes, keepdim)
-        return x.g.where(any_of(x.isnan(), axes, keepdim), math.nan, y) if x.is_float else y
-
-    return in_stored_order(reduce, x, dims, keepdim)
-
-
-def extreme_index(x: Value, largest: bool, dim: int) -> Value:
-    """The index of the first NaN, or else of the first largest or smallest. `dim` is kept."""
-    g, shape = x.g, reduced_shape(x, [dim], True)
-
-    def first(op: str, x: Value) -> Value:
-        return g.op(op, x, shape=shape, dtype=torch.int64, axis=dim, keepdims=1)
-
-    index = first("ArgMax" if largest else "ArgMin", x)
-    if not x.is_float:
-        return index
-    nan = x.isnan()
-    return g.where(any_of(nan, [dim], True), first("ArgMax", nan.cast(torch.float32)), index)
 
 
 def at_least_vector(x: Value, dim: int) -> tuple[Value, int]:

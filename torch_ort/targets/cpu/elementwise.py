@@ -11,9 +11,8 @@ from ... import _C
 from ...graph import Builder, EditableGraph, Node, Value, holds
 from ...graph.shapes import same
 from ...passes.draft import Draft
-from ...patterns.places import place_of
-from ...primitives.strided import Strided
 from .kernels import DOMAIN
+from .slices import as_view
 
 GROUP = "Elementwise"
 _OPCODES = {name: code for code, name in enumerate(_C.elementwise_opcodes())}
@@ -33,23 +32,7 @@ def _can_join(node: Node) -> bool:
 
 
 def group_elementwise(graph: Draft) -> None:
-    _group(graph, (), lambda value: _as_view(graph, value))
-
-
-def _as_view(graph: Draft, value: Value) -> list[Value]:
-    """A tensor and the view of it that `value` is, if that saves a copy; otherwise `value`."""
-    if read := value.made_by("ReadStrided"):
-        return read.operands
-    chain = [value]
-    while (node := chain[-1].node) and node.op in ("Reshape", "Slice"):
-        chain.append(node.operands[0])
-    if not any(v.made_by("Slice") for v in chain):
-        return [value]
-    whole, place = chain[-1], place_of(graph, value)
-    start = place_of(graph, whole)
-    if place.base != start.base or whole.made_by("Transpose"):
-        return [value]
-    return [whole, Strided(place.offset - start.offset, value.shape, place.strides).words(graph.g)]
+    _group(graph, (), lambda value: as_view(graph, value))
 
 
 def is_viewed(node: Node, value: Value) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 
 from ...graph import HALVES, Primitive, Type, Value
+from ...graph.shapes import volume
 from ...passes.draft import Draft
 from ...primitives.named_kernel import NamedKernel
 
@@ -51,6 +52,12 @@ def as_stored(x: Value) -> Value:
     """For a kernel that widens floats of 16 bits as it reads them."""
     narrow = x.source("Cast")
     return narrow if narrow.dtype in HALVES else x
+
+
+def as_tables(x: Value, first: int, last: int | None = None) -> Value:
+    """`x` as [tables, height, width], whose height is that of the dims from `first` to `last`."""
+    end = (first if last is None else last) + 1
+    return x.reshape([volume(x.shape[:first]), volume(x.shape[first:end]), volume(x.shape[end:])])
 
 
 def rounding_code(dtype: torch.dtype) -> int:

@@ -7,14 +7,9 @@ from ...graph.shapes import same, volume
 from ...passes.draft import Draft
 from ...primitives.indices import GatherSlices, ScatterSlices, TruePositions
 from ...primitives.strided import ReadStrided, WriteStrided
-from .kernels import Results, kernel, takes
+from .kernels import Results, as_tables, kernel, takes
 
 _REDUCTIONS = (None, "add", "mul", "max", "min")
-
-
-def _tables(x: Value, dim: int) -> Value:
-    """`x` as [tables, height, width]."""
-    return x.reshape([volume(x.shape[:dim]), x.shape[dim], volume(x.shape[dim + 1 :])])
 
 
 def _by_table(index: Value) -> Value:
@@ -29,7 +24,7 @@ def _filler(x: Value) -> Value | None:
 
 @takes(GatherSlices)
 def gather_slices(graph: Draft, p: GatherSlices) -> Results:
-    tables, ((dtype, shape),) = _tables(p.x, p.dim), p.results()
+    tables, ((dtype, shape),) = as_tables(p.x, p.dim), p.results()
     result = (dtype, (tables.shape[0], p.index.shape[-1], tables.shape[2]))
     return kernel("GatherRows", [tables, _by_table(p.index)], [result])[0].reshape(shape)
 
@@ -41,7 +36,7 @@ def scatter_slices(graph: Draft, p: ScatterSlices) -> Results:
         return None
     source, factors = _weighed(graph, p)
     rows, picks = _gathered(source, p.dim)
-    start = _tables(p.x, p.dim)
+    start = as_tables(p.x, p.dim)
     inputs = [rows, _by_table(p.index), graph.g.scalar(start.shape[1], torch.int64)]
     inputs += [start if (filler := _filler(p.x)) is None else filler]
     (tables,) = kernel(
@@ -78,7 +73,7 @@ def _as_factors(factors: Value, slices: Value, dim: int) -> tuple[Int, Int] | No
 
 def _gathered(source: Value, dim: int) -> tuple[Value, Value | None]:
     """The rows to read, and which one each slice of `source` is, unless they are in order or all alike."""
-    rows = _tables(source, dim)
+    rows = as_tables(source, dim)
     tables, _, width = rows.shape
     if (filler := _filler(source)) is not None:
         return filler.expand([tables, 1, width]), None

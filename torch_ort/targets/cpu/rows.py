@@ -5,6 +5,7 @@ import torch
 from ...graph import Value
 from ...graph.shapes import wrap_dim
 from ...passes.draft import Draft
+from ...primitives.extremes import Extreme
 from ...primitives.norms import (
     ChannelGradientSums,
     ChannelMoments,
@@ -17,11 +18,12 @@ from ...primitives.norms import (
 from ...primitives.rotary import RotaryEmbedding
 from ...primitives.softmax import SafeSoftmax, Softmax, SoftmaxGradient
 from ...primitives.sums import Sum, in_stored_order, reduced_shape
+from .columns import extreme
 from .kernels import Results, kernel, rounding_code, takes, with_optional_outputs
 
 
 @takes(Sum)
-def sums(graph: Draft, p: Sum) -> Results:
+def sums(graph: Draft, p: Sum) -> Value:
     def reduce(x: Value, axes: list[int], keepdim: bool) -> Value:
         result = (x.dtype, reduced_shape(x, axes, keepdim))
         return kernel("Sum", [x], [result], axes=axes, keepdims=int(keepdim), squares=int(p.squares))[0]
@@ -69,7 +71,12 @@ def channel_gradient_sums(graph: Draft, p: ChannelGradientSums) -> Results:
 @takes(Softmax)
 def softmax(graph: Draft, p: Softmax) -> Results:
     """Ours is the one inside PlainAttention. ORT's loses subnormal results on some processors."""
-    return kernel("Softmax", p.operands, p.results()) if p.dim == p.x.rank - 1 else None
+    if p.dim == p.x.rank - 1:
+        return kernel("Softmax", p.operands, p.results())
+    if p.x.is_empty:
+        return None
+    powers = (p.x - extreme(graph, Extreme(p.x, [p.dim], largest=True, needs_nan=False))).exp()
+    return powers / sums(graph, Sum(powers, [p.dim], keepdim=True, squares=False))
 
 
 @takes(SafeSoftmax)

@@ -10,6 +10,7 @@ from . import kernels
 from .elementwise import group_elementwise, group_in_model
 from .filtering import choose_filtering, keep_channels_first
 from .matrix_products import read_transposed_in_place
+from .slices import read_by_strides
 from .updates import split_updates
 from .winograd import choose_winograd
 
@@ -33,6 +34,7 @@ class Cpu(Target):
             choose_winograd,
             choose_filtering,
             group_elementwise,
+            read_by_strides,
             fence_casts,
             split_updates,
         ]

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from ...lower import Int, Value
+from ..graph import Int, Value
 
 _BEYOND_FLOAT32 = 1e300
 
