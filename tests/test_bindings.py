@@ -86,9 +86,15 @@ def test_a_session_has_our_kernels_only_under_the_domain_that_it_names():
         _C.Session(_C.cpu_provider(), model)
 
 
-@pytest.mark.parametrize("optimizers", [[], ["ConstantFolding"], ["NchwcTransformer"]])
-def test_a_session_runs_only_the_optimizers_that_it_names(optimizers):
+def test_a_session_runs_only_the_optimizers_that_it_names():
+    """In a process of its own, as test_optimizers.py checks all that ran in this one."""
     model = model_of("(float[1] x) => (float[1] y) <float c = {1}> { d = Neg(c) y = Mul(x, d) }")
-    before = _C.optimizer_changes().get("ConstantFolding", 0)
-    _C.Session(_C.cpu_provider(), model, optimizers)
-    assert (_C.optimizer_changes().get("ConstantFolding", 0) > before) == ("ConstantFolding" in optimizers)
+    run_python(f"""
+        from torch_ort import _C
+
+        for optimizers in [], ["ConstantFolding"], ["NchwcTransformer"]:
+            before = _C.optimizer_changes().get("ConstantFolding", 0)
+            _C.Session(_C.cpu_provider(), {model!r}, optimizers)
+            has_folded = _C.optimizer_changes().get("ConstantFolding", 0) > before
+            assert has_folded == ("ConstantFolding" in optimizers)
+    """)

@@ -34,6 +34,12 @@ def test_whole_numbers_are_exact_and_keep_their_sign(name):
     torch.testing.assert_close([actual, 1 / actual], [expected, 1 / expected], rtol=0, atol=0, equal_nan=True)
 
 
+def test_waves_reach_one_and_never_pass_it():
+    x = (torch.arange(-400, 400) * (torch.pi / 2)).to("ort")
+    assert x[1::2].sin().abs().eq(1).all() and x[::2].cos().abs().eq(1).all()
+    assert x.new_tensor(-0.0).sin().signbit()
+
+
 def test_remainders_are_exact():
     x = torch.cat([torch.arange(-60, 60) / 10, torch.logspace(-44, 38, 300), torch.tensor(SPECIAL)])
     x, y = x[:, None], torch.cat([x, x.nextafter(x * 2), -x])
@@ -98,4 +104,4 @@ def test_lesser_instruction_sets(simd):
     done = run_python(
         f"import pytest; raise SystemExit(pytest.main({arguments}))", env={"TORCH_ORT_SIMD": simd}
     )
-    assert "24 passed" in done.stdout
+    assert "25 passed" in done.stdout

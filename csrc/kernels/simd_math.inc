@@ -128,7 +128,7 @@ inline Floats fmod(Floats x, Floats y) {
   return mended(with_sign_of(x, rest), ~is_plain, [&](size_t i) { return __builtin_fmodf(x[i], y[i]); });
 }
 
-// The sine or cosine. The angle is reduced in doubles, which keeps the digits of a result near zero.
+// The sine or cosine. In doubles, so that a result near zero keeps its digits, and that of 0 is exact.
 template <bool kIsCosine>
 inline Floats wave(Floats x) {
   using Doubles = double __attribute__((vector_size(8 * kLanes)));
@@ -137,13 +137,10 @@ inline Floats wave(Floats x) {
   constexpr float kLimit = 0x1p22f;
   const Doubles angle = __builtin_convertvector(x, Doubles);
   const Doubles turns = angle * std::numbers::inv_pi + kPhase + 0x1.8p52 - 0x1.8p52;
-  const Floats r =
-      __builtin_convertvector(angle - (turns - kPhase) * kPiHigh - (turns - kPhase) * kPiLow, Floats);
-  const Floats z = r * r;
-  Floats y = r + r * z *
-                     polynomial(z, 1.f / 6227020800, -1.f / 39916800, 1.f / 362880, -1.f / 5040, 1.f / 120,
-                                -1.f / 6);
-  y = with_sign_of(r, abs(y) > 1 ? splat(1) : abs(y));
+  const Doubles r = angle - (turns - kPhase) * kPiHigh - (turns - kPhase) * kPiLow, z = r * r;
+  Doubles series = z * (1. / 6227020800) - 1. / 39916800;
+  for (double term : {1. / 362880, -1. / 5040, 1. / 120, -1. / 6, 1.}) series = series * z + term;
+  Floats y = __builtin_convertvector(r * series, Floats);
   y = (Floats)((Ints)y ^ ((Ints)(__builtin_convertvector(turns, Floats) + 0x1.8p23f) << 31));
   return mended(y, abs(x) >= kLimit,
                 [&](size_t i) { return kIsCosine ? __builtin_cosf(x[i]) : __builtin_sinf(x[i]); });

@@ -56,6 +56,8 @@ class HostMemory final : public Memory {
     if (!arena_.owns(header.start)) return std::free(header.start);
     std::lock_guard lock(mutex_);
     arena_.free(header.start, header.size);
+    // The rest of the process cannot ask for these pages when it needs them.
+    if (is_near_limit(header.size, /*margin=*/limit() / 8)) arena_.trim();
   }
 
  private:
@@ -79,12 +81,14 @@ class HostMemory final : public Memory {
 
   static size_t limit() { return host_capacity() - host_capacity() / 32; }
 
-  // A gap may have lost its pages, which matters once the arena has grown near the limit.
-  bool can_reuse(size_t size) const {
+  // Asking the system is slow, so this is false for a small block or a small arena.
+  bool is_near_limit(size_t size, size_t margin) const {
     constexpr size_t kWorthChecking = 1 << 20;
-    if (!arena_.has_room_for(size)) return false;
-    return size < kWorthChecking || arena_.reserved() < limit() / 2 || resident_bytes() + size <= limit();
+    return size >= kWorthChecking && arena_.reserved() >= limit() / 2 && resident_bytes() + margin > limit();
   }
+
+  // A gap may have lost its pages.
+  bool can_reuse(size_t size) const { return arena_.has_room_for(size) && !is_near_limit(size, size); }
 
   // The system grants more pages than it has, and kills the process that touches them.
   bool has_capacity_for(size_t size) {

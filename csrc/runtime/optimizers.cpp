@@ -77,7 +77,7 @@ Selection select(const Names& allowed) {
   if (!disabled.empty() && unwanted(level == ORT_ENABLE_ALL ? optimizers_at(level, disabled) : basic).empty())
     return {level, disabled};
   TORCH_WARN("ort cannot choose among the optimizers of ONNX Runtime ", runtime_version(),
-             ", so all are off, and convolutions will run more slowly.");
+             ", so all are off.");
   return {};
 }
 

@@ -1,1 +1,1 @@
-"""Seeded random programs, repeated until the device has frozen them, and compared with `cpu` at every run."""
+"""Seeded random programs, repeated up to the device's last stage, and compared with `cpu` at every run."""

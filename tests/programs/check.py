@@ -14,7 +14,7 @@ _MOST_DRAWS = 8
 def check(seed, devices):
     """None, if a program of `seed` got warm on all `devices` and no run differed from `cpu`. Else a report.
 
-    A program that is not frozen, as when it overwrites its only product, is compared but does not count.
+    A program that stays cold, as when it overwrites its only product, is compared but does not count.
     """
     for program in itertools.islice(programs(seed), _MOST_DRAWS):
         if (expected := _expected(program)) is None:
@@ -28,7 +28,7 @@ def check(seed, devices):
             warm.append(was_warm)
         if all(warm):
             return None
-    return f"# seed {seed}: none of {_MOST_DRAWS} programs was frozen\n"
+    return f"# seed {seed}: none of {_MOST_DRAWS} programs got warm\n"
 
 
 def check_everywhere(seed):

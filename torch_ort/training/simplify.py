@@ -26,6 +26,11 @@ def drop_identities(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         for names in (node.input, node.output):
             names[:] = [new_names.get(name, name) for name in names]
+    # ORT cannot infer the types that our kernels give.
+    typed = outputs | {info.name for info in graph.value_info}
+    for info in graph.value_info:
+        if new_names.get(info.name, info.name) not in typed:
+            info.name = new_names[info.name]
 
 
 def fence_casts(graph: onnx.GraphProto) -> None:
