@@ -10,7 +10,21 @@
 namespace torch_ort {
 namespace {
 
-constexpr size_t kMostJoined = 8;
+// A graph is built for each mix of layouts, so only a few parts may differ in theirs.
+constexpr size_t kMostJoined = 8, kMostMixed = 3;
+
+bool fills_storage(const at::Tensor& part) { return part.nbytes() == part.storage().nbytes(); }
+
+bool have_one_layout(at::TensorList parts) {
+  auto all = [&](auto holds) { return std::ranges::all_of(parts, holds); };
+  auto are_in = [&](at::MemoryFormat format) {
+    return all([&](const at::Tensor& part) { return part.is_contiguous(format); });
+  };
+  using enum at::MemoryFormat;
+  return all([&](const at::Tensor& part) { return fills_storage(part) == fills_storage(parts[0]); }) &&
+         (are_in(Contiguous) || are_in(ChannelsLast) || are_in(ChannelsLast3d) ||
+          all([&](const at::Tensor& part) { return part.strides() == parts[0].strides(); }));
+}
 
 at::Tensor join_tree(at::TensorList parts, int64_t dim) {
   if (parts.size() <= kMostJoined) return at::cat(parts, dim);
@@ -26,13 +40,14 @@ at::Tensor join_tree(at::TensorList parts, int64_t dim) {
 
 bool join_in_groups(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   static const auto cat = c10::Dispatcher::singleton().findSchemaOrThrow("aten::cat", "");
-  if (op != cat || torch::jit::peek(stack, 0, 2).toListRef().size() <= kMostJoined) return false;
+  if (op != cat || torch::jit::peek(stack, 0, 2).toListRef().size() <= kMostMixed) return false;
   std::vector<at::Tensor> parts = torch::jit::peek(stack, 0, 2).toTensorVector();
   const int64_t dim = stack.back().toInt();
   auto is_unfit = [&](const at::Tensor& part) {
     return !part.defined() || part.device() != parts[0].device() || !is_onnx_type(part.scalar_type());
   };
-  if (std::ranges::any_of(parts, is_unfit)) return false;
+  if (std::ranges::any_of(parts, is_unfit) || (parts.size() <= kMostJoined && have_one_layout(parts)))
+    return false;
 
   at::AutoDispatchBelowADInplaceOrView no_autograd;
   // The checks, the dtype and the layout are those of the whole list.
@@ -41,6 +56,11 @@ bool join_in_groups(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
   std::erase_if(parts, [](const at::Tensor& part) { return part.numel() == 0; });
   for (at::Tensor& part : parts) {
     if (part.scalar_type() != whole.scalar_type()) part = part.to(whole.scalar_type());
+  }
+  if (parts.size() > kMostMixed && !have_one_layout(parts)) {
+    for (const auto format = whole.suggest_memory_format(); at::Tensor& part : parts) {
+      if (!part.is_contiguous(format) || !fills_storage(part)) part = part.clone(format);
+    }
   }
   at::Tensor result = parts.empty() ? at::Tensor() : join_tree(parts, dim);
   if (!result.defined() || result.strides() != whole.strides()) {

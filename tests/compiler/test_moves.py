@@ -251,3 +251,21 @@ def test_a_long_cat_names_the_tensor_at_fault():
         torch.cat([*parts, torch.ones(2, 3, device="ort")])
     with pytest.raises(RuntimeError, match="same device"):
         torch.cat([*parts, torch.ones(2, 2)])
+
+
+@pytest.mark.parametrize("count", [4, 9])
+@pytest.mark.parametrize("channels", [(1, 3), (3, 1), (3, 3), (1, 1)])
+@pytest.mark.parametrize("plane", [1, 4])
+def test_parts_in_mixed_layouts_are_joined_as_on_cpu(count, channels, plane):
+    def join(first, other, device):
+        first = first.to(device, memory_format=torch.channels_last, copy=True)
+        other = other.to(device)
+        last = other.contiguous(memory_format=torch.channels_last)
+        wider = torch.cat([last, last], 1)[:, 1:]
+        lists = [[first] + [part] * (count - 1) for part in (other, last, other.mT, wider)]
+        return [torch.cat(parts, 1) for parts in lists]
+
+    inputs = [torch.randn(2, size, plane, plane) for size in channels]
+    actual, expected = join(*inputs, "ort"), join(*inputs, "cpu")
+    torch.testing.assert_close(actual, expected, check_device=False, **EXACT)
+    assert [x.stride() for x in actual] == [x.stride() for x in expected]

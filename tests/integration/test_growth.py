@@ -91,3 +91,24 @@ def test_training_does_not_wait_for_the_import_of_onnx():
         assert messages.ModelProto is onnx.ModelProto is onnx.onnx_ml_pb2.ModelProto
     """
     run_python(code)
+
+
+def test_a_stack_of_samples_in_any_layouts_stops_building():
+    early, late = measured("""
+        import random
+
+        rng, image = random.Random(0), torch.randn(3, 16, 16)
+        moved = image.to("ort")
+        changes = [lambda x: x, lambda x: x.flip(2), lambda x: x.mT, lambda x: x[:1].expand_as(x)]
+        for step in range(800):
+            count = rng.choice([7, 33])
+            draws = [(rng.randrange(5), rng.randrange(5), rng.choice(changes)) for _ in range(count)]
+            actual, expected = (
+                torch.stack([change(x[:, i : i + 12, j : j + 12]) for i, j, change in draws])
+                for x in (moved, image)
+            )
+            assert torch.equal(actual.cpu(), expected)
+            if step in (499, 799):  # By then the allowance for trying graphs out is spent.
+                print(torch_ort.stats().sessions_created)
+    """)
+    assert late - early < 20
