@@ -86,6 +86,25 @@ def test_sequences_that_hardly_recur_do_not_build_without_end():
     assert sessions < 60
 
 
+def test_rare_variants_in_a_loop_that_is_built_are_left_alone():
+    model, x, rng = layers(300), torch.randn(4, 8).to("ort"), random.Random(0)
+    endings = [torch.neg, torch.tanh, torch.relu]
+
+    @torch.no_grad()
+    def step():
+        model(x).cpu()
+        y = x
+        for op in rng.choices(endings, k=3):
+            y = op(y)
+        y.cpu()
+
+    _, early = warm_up(step, runs=15)
+    before = torch_ort.stats().sessions_created
+    for _ in range(60):
+        step()
+    assert early and torch_ort.stats().sessions_created == before
+
+
 def test_a_loop_is_fused_even_when_the_allowance_is_spent():
     test_sequences_that_hardly_recur_do_not_build_without_end()
     x = torch.randn(4).to("ort")

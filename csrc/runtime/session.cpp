@@ -16,6 +16,8 @@ namespace {
 // A run that moves this much, or whose session last took this long, is worth waking the pool for.
 constexpr size_t kLargeRunBytes = 256 << 10;
 constexpr auto kLongRun = std::chrono::microseconds(150);
+// Not counted towards that, as no thread can help with it.
+constexpr auto kOverheadOfNode = std::chrono::microseconds(4);
 // As measured on the CPU provider.
 constexpr size_t kBytesOfSession = 56 << 10, kBytesOfNode = 9 << 10;
 // Trimming walks the whole heap, which takes longer than creating a small session.
@@ -70,10 +72,10 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   was_long_ = !settings_.optimizers.empty() || !settings_.constants.empty();
   create(provider, model, options);
   count_nodes(provider);
-  footprint_ = kBytesOfSession;
   for (const Counts* counts : {&provider_nodes_, &cpu_nodes_}) {
-    for (const auto& [op, count] : *counts) footprint_ += count * kBytesOfNode;
+    for (const auto& [op, count] : *counts) node_count_ += count;
   }
+  footprint_ = kBytesOfSession + node_count_ * kBytesOfNode;
   total_footprint_ += footprint_;
 }
 
@@ -118,7 +120,8 @@ void Session::run(std::span<const char* const> input_names, const OrtValue* cons
   auto start = std::chrono::steady_clock::now();
   Ort::ThrowOnError(Ort::GetApi().Run(session_, options, input_names.data(), inputs, input_names.size(),
                                       output_names.data(), output_names.size(), outputs));
-  was_long_.store(std::chrono::steady_clock::now() - start > kLongRun, std::memory_order_relaxed);
+  const auto work = std::chrono::steady_clock::now() - start - node_count_ * kOverheadOfNode;
+  was_long_.store(work > kLongRun, std::memory_order_relaxed);
 }
 
 bool cpu_has_kernels(std::string_view model) {

@@ -54,6 +54,7 @@ class Session {
   void count_nodes(const Provider& provider);
 
   static inline std::atomic<size_t> total_footprint_{0};
+  int64_t node_count_ = 0;
   size_t footprint_ = 0;
   Settings settings_;
   Ort::CustomOpDomain kernels_{nullptr};
