@@ -159,8 +159,10 @@ inline Floats erf(Floats x) {
   Floats t = minimum(abs(x), splat(4));
   Floats near = t + t * polynomial(t * t, 7.933042185e-05f, -8.034710192e-04f, 5.191202646e-03f,
                                    -2.685539084e-02f, 1.128362550e-01f, -3.761262985e-01f, 1.283791666e-01f);
-  Floats far =
-      1 - exp(polynomial(t - 1, 1.677813243e-04f, -1.764503464e-03f, 9.815677947e-03f, -4.146126272e-02f,
-                         -8.431269815e-01f, -2.638966177e+00f, -1.849605524e+00f));
-  return with_sign_of(x, t < 1 ? near : far);
+  // The fourth root of erfc is smooth enough for a polynomial, which takes half the time of an exponential.
+  Floats root =
+      polynomial(t - 1, -1.823886123e-05f, -3.139438923e-05f, 1.493542106e-03f, -5.752951372e-03f,
+                 -3.506189212e-03f, 5.070843548e-02f, 4.347033333e-03f, -4.154874980e-01f, 6.297695637e-01f);
+  Floats square = root * root;
+  return with_sign_of(x, t < 1 ? near : 1 - square * square);
 }
