@@ -15,6 +15,8 @@ constexpr int64_t kCopiedRows = 48, kCopiedFloats = kCopiedRows * 512;
 constexpr int64_t kFewRows = 4;
 // A block that costs more is worth cutting, as long as it has the rows to pay for its packing.
 constexpr int64_t kLongBlock = 1 << 20, kTallEnough = 256;
+// The fewest rows that a thread takes for its own.
+constexpr int64_t kRowsOfShare = 96;
 
 struct alignas(64) Workspace {
   float panels[kPackedFloats + kWidestVector], rows[kCopiedFloats];
@@ -134,6 +136,10 @@ void for_each_block(const Context& context, Products products,
   int64_t down = divide_up(rows, tallest), across = divide_up(columns, kWidestBlock);
   // So few rows read the second factor in place, and long stretches of it are read fastest.
   if (rows <= kFewRows) across = divide_up(columns, 16 * kWidestBlock);
+  // Elementwise kernels and norms share out rows. If a product does too, its result stays in the cache of the
+  // core that reads it next. That pays if each share is larger than the second factor, which all must pack.
+  if (count == 1 && rows >= threads * std::max(kRowsOfShare, depth))
+    down = divide_up(down, threads) * threads;
   // Blocks above each other each pack the same columns, and blocks side by side each read the same rows.
   const int64_t most_down = divide_up(rows, 12), most_across = divide_up(columns, loops.panel_width);
   for (int64_t blocks; (blocks = count * down * across) % threads && blocks < 6 * threads;) {
@@ -152,8 +158,8 @@ void for_each_block(const Context& context, Products products,
   context.parallel_for(count * down * across, divide_up(cost, down * across),
                        [&](int64_t first, int64_t end) {
                          for (int64_t block = first; block < end; ++block) {
-                           work(block / down / across, Range::part(rows, block % down, down, 6),
-                                Range::part(columns, block / down % across, across, unit));
+                           work(block / down / across, Range::part(rows, block / across % down, down, 6),
+                                Range::part(columns, block % across, across, unit));
                          }
                        });
 }
