@@ -1,7 +1,7 @@
 """`torch.compile(model, backend="ort")`, which PyTorch finds through an entry point.
 
-Each region that Dynamo captures is recorded and flushed as a whole, so from its second call it is one ORT
-graph, built by the same lowerings as in eager code.
+Each region that Dynamo captures is recorded and flushed as a whole, so it is fused when it recurs, as any
+flush is, built by the same lowerings as in eager code.
 """
 
 from collections.abc import Callable, Sequence
