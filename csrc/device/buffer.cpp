@@ -105,6 +105,7 @@ Buffer::Buffer(c10::DeviceIndex device, size_t nbytes)
 Buffer::~Buffer() { forget_address(*this); }
 
 const Block& Buffer::contents() {
+  if (other_form) hold(other_form->unfold(/*is_last_use=*/other_form.use_count() == 1), nullptr);
   if (!block) {
     const auto& owner = provider_of(device);
     hold(owner->memory().allocate(nbytes), owner);
@@ -115,12 +116,21 @@ const Block& Buffer::contents() {
 void Buffer::hold(Block replacement, const std::shared_ptr<Provider>& owner) {
   forget_address(*this);
   block = std::move(replacement);
+  other_form = nullptr;
   version = next_version();  // A session may point into the old block for a constant.
   if (!block.memory().is_host()) {
     provider = owner;
   } else if (provider) {
     provider = nullptr;
   }
+}
+
+void Buffer::hold(std::shared_ptr<OtherForm> replacement) {
+  forget_address(*this);
+  block = {};
+  other_form = std::move(replacement);
+  version = next_version();
+  provider = nullptr;
 }
 
 void Buffer::mark_written(bool is_whole) {
@@ -186,7 +196,7 @@ void resize_storage(const c10::Storage& storage, size_t nbytes) {
     auto* resized = static_cast<Buffer*>(pointer.get_context());
     resized->failure = old->failure;
     resized->has_value = old->has_value;
-    if (old->block) copy_bytes(resized->contents(), old->block, kept);
+    if (old->has_memory()) copy_bytes(resized->contents(), old->contents(), kept);
   }
   storage.unsafeGetStorageImpl()->set_data_ptr_noswap(std::move(pointer));
   storage.set_nbytes(nbytes);

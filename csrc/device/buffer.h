@@ -42,16 +42,26 @@ struct Use {
 
 enum class Access { Read, Write };
 
+// The contents of a storage as they suit one kernel, in host memory.
+struct OtherForm {
+  virtual ~OtherForm() = default;
+  // The same as any other reader expects them. If it `is_last_use`, it may give up its own memory.
+  virtual Block unfold(bool is_last_use) = 0;
+};
+
 // All but `alive` is guarded by the Lock.
 struct Buffer : c10::intrusive_ptr_target {
   Buffer(c10::DeviceIndex device, size_t nbytes);
   ~Buffer() override;
 
-  // Its memory, allocated in the device's if it has none yet.
+  // Its memory: allocated in the device's if it has none yet, and unfolded if it is in another form.
   const Block& contents();
 
   // Replaces its memory. `owner` is the provider whose memory that may be.
   void hold(Block replacement, const std::shared_ptr<Provider>& owner);
+  void hold(std::shared_ptr<OtherForm> replacement);
+
+  bool has_memory() const { return block || other_form; }
 
   // Notes a write. A part does not make up for a whole value that failed.
   void mark_written(bool is_whole);
@@ -69,6 +79,7 @@ struct Buffer : c10::intrusive_ptr_target {
   const size_t nbytes;
   // Changes with every write, and is never the same in two buffers.
   uint64_t version;
+  const uint64_t birth = version;
   // Whether a storage still refers to it. If not, only queued ops can read it.
   std::atomic<bool> alive{true};
   bool exposed = false;
@@ -87,6 +98,9 @@ struct Buffer : c10::intrusive_ptr_target {
   // Declared before the block, to outlive it.
   std::shared_ptr<Provider> provider;
   Block block;
+  // In place of the block. A run that reads it shares it, so any thread may unfold it meanwhile.
+  std::shared_ptr<OtherForm> other_form;
+  uint64_t reads_as_codes = 0;
 };
 
 using BufferPtr = c10::intrusive_ptr<Buffer>;

@@ -21,6 +21,8 @@ struct Batch {
   c10::SmallVector<int64_t, 24> key;
 
   Words numbers() const { return records.size() == 1 ? Words(records[0].numbers) : Words(joined_); }
+  // For a batch of several records.
+  void set_number(size_t place, int64_t number) { joined_[place] = number; }
   Words alive() const { return Words(key).last(slots.size()); }
 
  private:

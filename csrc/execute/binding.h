@@ -36,6 +36,8 @@ struct Binding {
 
   // Memory of its own, if it has any.
   Block block;
+  // Or the form of a storage that it points into.
+  std::shared_ptr<OtherForm> form;
   // Null for an output that ORT is to allocate.
   Ort::Value value{nullptr};
   const Memory* memory = nullptr;

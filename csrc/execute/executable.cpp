@@ -54,7 +54,7 @@ void Executable::add_first_step(Model& model, const Batch& batch, const Provider
 
 Buffer* Executable::failed_input(const Batch& batch) const {
   for (const Port& port : plan_.ports) {
-    if (port.kind == Port::Kind::Read && batch.slots[port.slot]->failure) return batch.slots[port.slot];
+    if (port.reads_storage() && batch.slots[port.slot]->failure) return batch.slots[port.slot];
   }
   return nullptr;
 }

@@ -10,6 +10,7 @@
 #include "execute/compiler.h"
 #include "execute/freezing.h"
 #include "execute/pieces.h"
+#include "execute/playback.h"
 #include "execute/repeats.h"
 #include "record/modes.h"
 #include "record/queue.h"
@@ -60,12 +61,10 @@ class Flush {
 
   void run(bool may_fuse) {
     std::vector<Record>& records = round_.records;
-    const Stage stage = modes().stage;
-    const bool is_frozen_anyway = stage == Stage::Frozen && manner_ != Manner::Immediate;
-    if (records.size() <= (is_frozen_anyway ? 0 : 1)) return run_each(records);
-    const bool is_forced = stage != Stage::AsItRecurs || wants_whole_flushes;
-    // Other providers gain by whole models, whose weights they compile in.
-    if (is_forced || !provider_->is_cpu()) {
+    const bool is_frozen_anyway = modes().stage == Stage::Frozen && manner_ != Manner::Immediate;
+    if (records.empty() || (records.size() == 1 && !records[0].tape && !is_frozen_anyway))
+      return run_each(records);
+    if (!runs_in_pieces(*provider_)) {
       if (!may_fuse || !run_together(Batch(records, /*keep_all=*/false), /*must_pay=*/false))
         run_each(records);
       return;
@@ -75,7 +74,11 @@ class Flush {
       const std::span<Record> own(records.begin() + (piece.records.data() - records.data()),
                                   piece.records.size());
       if (own.data() != records.data()) let_signals_in();
-      if (own.size() > 1 && run_together(piece, /*must_pay=*/true)) {
+      if (own[0].tape && !run_tape(piece)) {
+        Playback::spell_out(records);
+        return run_each(records);
+      }
+      if (own[0].tape || (own.size() > 1 && run_together(piece, /*must_pay=*/true))) {
         std::ranges::for_each(own, retire);
       } else {
         run_each(own);
@@ -88,6 +91,7 @@ class Flush {
  private:
   static void retire(Record& record) {
     record.outline = nullptr;
+    record.tape = nullptr;
     record.buffers.clear();  // Frees the temporaries that it was the last to read.
   }
 
@@ -133,21 +137,34 @@ class Flush {
     last_failure_ = failure;
   }
 
-  bool run_together(const Batch& batch, bool must_pay) {
-    const std::span<const Record> records = batch.records;
+  bool is_touched_by_failure(const Batch& batch) const {
     auto is_after_failure = [&](const Record& r) {
       return failures_.waiting_for(r.origin.thread) != nullptr;
     };
-    if (std::ranges::any_of(records, is_after_failure) ||
-        std::ranges::any_of(batch.slots, [](const Buffer* buffer) { return buffer->failure != nullptr; }))
-      return false;
+    return std::ranges::any_of(batch.records, is_after_failure) ||
+           std::ranges::any_of(batch.slots, [](const Buffer* buffer) { return buffer->failure != nullptr; });
+  }
+
+  bool run_together(const Batch& batch, bool must_pay) {
+    if (is_touched_by_failure(batch)) return false;
     Choice choice = must_pay ? already_built(batch, *provider_) : Choice();
     if (!choice.run) {
       pool_.reset();
       choice = choose_for_sequence(batch, provider_, must_pay);
     }
     check_in_charge();
-    if (!choice.run) return false;
+    return choice.run && try_to_run(batch, choice, batch.records);
+  }
+
+  bool run_tape(const Batch& call) {
+    return !is_touched_by_failure(call) &&
+           Playback::run_as_one(call.records[0], *provider_, [&](const Batch& batch, const Choice& choice) {
+             return try_to_run(batch, choice, call.records);
+           });
+  }
+
+  // Returns whether `records`, which `batch` is or stands for, are done with.
+  bool try_to_run(const Batch& batch, const Choice& choice, std::span<const Record> records) {
     try {
       run(batch, choice);
     } catch (const PartlyUpdated& partly) {
@@ -203,7 +220,8 @@ class Flush {
                         c10::ArrayRef<const c10::IValue>());
       }
     }
-    choice.run->execute(batch, provider_, round_.records.size() > 1 ? &pool_ : nullptr);
+    choice.run->execute(batch, provider_,
+                        round_.records.size() > 1 || batch.records.size() > 1 ? &pool_ : nullptr);
   }
 
   static inline int64_t count_ = 0;
@@ -220,6 +238,7 @@ class Flush {
 };
 
 bool flush_records(Round& round, c10::DeviceIndex device, const char* reason, Manner manner, bool may_fuse) {
+  if (!runs_in_pieces(*provider_of(device))) Playback::spell_out(round.records);
   // Which storages are alive is read before the Lock is first let go. After that, the next round may gather
   // readers of a result that then dies.
   if (manner != Manner::Immediate) drop_dead(round.records);
@@ -231,6 +250,10 @@ bool flush_records(Round& round, c10::DeviceIndex device, const char* reason, Ma
 const bool hooks_set = (run_records = flush_records, release_stale = drop_stale_constants, true);
 
 }  // namespace
+
+bool runs_in_pieces(const Provider& provider) {
+  return provider.is_cpu() && modes().stage == Stage::AsItRecurs && !wants_whole_flushes;
+}
 
 void set_observer(Observer replacement, bool keeps_flushes_whole) {
   Lock lock;

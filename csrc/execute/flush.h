@@ -12,4 +12,8 @@ using Observer = std::function<void(int64_t flush, const char* reason, const Bat
 // With `keeps_flushes_whole`, a flush that recurs becomes one graph however long it is.
 void set_observer(Observer observer, bool keeps_flushes_whole);
 
+// Whether flushes on `provider` are cut into pieces now. Others gain by whole models, whose weights they
+// compile in. Needs the Lock.
+bool runs_in_pieces(const Provider& provider);
+
 }  // namespace torch_ort

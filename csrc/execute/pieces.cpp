@@ -6,8 +6,6 @@
 namespace torch_ort {
 namespace {
 
-// Between these lies a whole layer of most models. Running a piece costs about as much as recording five ops.
-constexpr size_t kShortestPiece = 20, kLongestPiece = 96;
 // How many ops on each side of a place tell what kind of place it is.
 constexpr size_t kNeighbours = 6;
 // How far on each side links are looked for: past the update of one parameter.
@@ -81,7 +79,10 @@ uint64_t hash_around(std::span<const Record> records, size_t place) {
 // Of the places that cost the least fusion, that with the least hash. So equal stretches are cut alike,
 // wherever the piece before them began.
 size_t length_of_first_piece(std::span<const Record> records) {
-  if (records.size() <= kLongestPiece) return records.size();
+  const auto near = records.first(std::min(records.size(), kLongestPiece + 1));
+  const size_t before_tape =
+      std::ranges::find_if(near, [](const Record& r) { return r.tape != nullptr; }) - near.begin();
+  if (before_tape <= kLongestPiece) return std::max<size_t>(before_tape, 1);
   c10::SmallVector<size_t, kLongestPiece> places;
   for (size_t place = kShortestPiece; place <= kLongestPiece; ++place) {
     if (begins_product(records, place)) places.push_back(place);

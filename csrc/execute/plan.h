@@ -21,6 +21,9 @@ struct Port {
     Patch,      // New values for some elements of a storage in host memory; `numbers` are their strides.
     Temporary,  // From one session to another.
     Checks,     // For each check on data, whether it failed.
+    Codes,      // A Read of int8 rows, which may be given with four bits each and so half as long.
+    Room,       // Tables of a storage, with room for more rows; `numbers` are the old and the new count.
+    Grown,      // Its `partner`, a Room, with those rows written: a storage's new contents.
   };
 
   Kind kind;
@@ -31,6 +34,13 @@ struct Port {
   int slot, offset;
   std::vector<int> numbers;
   std::vector<bool> are_floats;
+  // The other of a Room and its Grown.
+  int partner;
+
+  bool reads_storage() const { return kind == Kind::Read || kind == Kind::Codes || kind == Kind::Room; }
+  bool writes_storage() const {
+    return kind == Kind::Whole || kind == Kind::Update || kind == Kind::Patch || kind == Kind::Grown;
+  }
 };
 
 struct Model {

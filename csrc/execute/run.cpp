@@ -1,16 +1,63 @@
 #include "execute/run.h"
 
 #include <c10/util/ScopeExit.h>
+#include <c10/util/accumulate.h>
 #include <c10/util/strides.h>
 
 #include "device/tensors.h"
+#include "execute/four_bits.h"
+#include "execute/growing.h"
 #include "record/copy.h"
 
 namespace torch_ort {
+namespace {
+
+// Whether new contents of `nbytes` cannot simply take the place of the old.
+bool must_copy_into(const Buffer& buffer, size_t nbytes) { return buffer.exposed || nbytes < buffer.nbytes; }
+
+}  // namespace
+
+void Run::bind_codes(size_t index, const Batch& batch, const std::shared_ptr<Provider>& provider) {
+  const Port& port = ports_[index];
+  Binding& binding = bindings_[index];
+  Buffer& buffer = *batch.slots[port.slot];
+  const int64_t rows = registers_[port.shape[0]], length = registers_[port.shape[1]],
+                first = registers_[port.offset];
+  auto packed = first % FourBits::kBlock == 0 ? FourBits::of(buffer, binding.block) : nullptr;
+  binding.reshape(std::array{rows, packed ? length / 2 : length}, port.dtype);
+  if (!packed) return bind_read(binding, port, registers_, buffer, provider);
+  binding.point_at(Memory::host(), packed->block().data() + first / 2);
+  binding.form = std::move(packed);
+}
+
+void Run::bind_grown(size_t index, const Batch& batch) {
+  const Port &port = ports_[index], &room = ports_[port.partner];
+  Buffer &source = *batch.slots[room.slot], &destination = *batch.slots[port.slot];
+  at::DimVector shape;
+  for (int size : port.shape) shape.push_back(registers_[size]);
+  const size_t itemsize = c10::elementSize(port.dtype), offset = registers_[room.offset] * itemsize;
+  const Growth growth{.tables = static_cast<size_t>(c10::multiply_integers(shape.begin(), shape.end() - 2)),
+                      .row_bytes = shape.back() * itemsize,
+                      .old_rows = static_cast<size_t>(registers_[room.numbers[0]]),
+                      .new_rows = static_cast<size_t>(registers_[room.numbers[1]])};
+  TORCH_INTERNAL_ASSERT(offset + growth.tables * growth.old_rows * growth.row_bytes <= source.nbytes);
+  const bool is_copied = must_copy_into(destination, growth.tables * growth.new_rows * growth.row_bytes);
+  if (is_copied) destination.contents();
+  auto tables = std::make_shared<Tables>(source, offset, growth, /*may_have_room=*/!is_copied);
+  shape.end()[-2] = tables->rows_apart();
+  for (Binding* binding : {&bindings_[index], &bindings_[port.partner]}) {
+    binding->reshape(shape, port.dtype);
+    binding->point_at(Memory::host(), tables->block().data());
+  }
+  bindings_[index].form = std::move(tables);
+}
 
 void Run::bind(size_t index, const Batch& batch, const std::shared_ptr<Provider>& provider) {
   const Port& port = ports_[index];
   Binding& binding = bindings_[index];
+  if (port.kind == Port::Kind::Codes) return bind_codes(index, batch, provider);
+  if (port.kind == Port::Kind::Grown) return bind_grown(index, batch);
+  if (port.kind == Port::Kind::Room) return;
   take_shape(binding, port, registers_);
   if (port.kind == Port::Kind::Read)
     return bind_read(binding, port, registers_, *batch.slots[port.slot], provider);
@@ -88,9 +135,12 @@ void Run::commit(size_t index, const Batch& batch, const std::shared_ptr<Provide
                  host_view(binding.data, binding.shape, c10::contiguous_strides(binding.shape), port.dtype));
     return;
   }
-  if (!binding.block) return;  // It was updated in place.
-  if (buffer.exposed || binding.nbytes < buffer.nbytes) {
-    copy_bytes(buffer.contents(), binding.block, binding.nbytes);
+  if (!binding.block && !binding.form) return;  // It was updated in place.
+  if (must_copy_into(buffer, binding.nbytes)) {
+    copy_bytes(buffer.contents(), binding.form ? static_cast<Tables&>(*binding.form).block() : binding.block,
+               binding.nbytes);
+  } else if (binding.form) {
+    buffer.hold(std::move(binding.form));
   } else {
     buffer.hold(std::move(binding.block), provider);
   }
@@ -101,6 +151,7 @@ void Run::execute(const Batch& batch, const std::shared_ptr<Provider>& provider,
   auto free_blocks = c10::make_scope_exit([&] {
     for (size_t i = 0; i < ports_.size(); ++i) {
       if (bindings_[i].block && ports_[i].kind != Port::Kind::Numbers) bindings_[i].block = {};
+      if (bindings_[i].form) bindings_[i].form = nullptr;
     }
   });
   size_t nbytes = executable_.constant_bytes();
@@ -114,9 +165,7 @@ void Run::execute(const Batch& batch, const std::shared_ptr<Provider>& provider,
   }
   run_steps(batch, *provider, nbytes, pool);
   for (size_t i = 0; i < ports_.size(); ++i) {
-    if (ports_[i].kind == Port::Kind::Whole || ports_[i].kind == Port::Kind::Update ||
-        ports_[i].kind == Port::Kind::Patch)
-      commit(i, batch, provider);
+    if (ports_[i].writes_storage()) commit(i, batch, provider);
   }
 }
 

@@ -34,6 +34,8 @@ class Run {
 
  private:
   void bind(size_t port, const Batch& batch, const std::shared_ptr<Provider>& provider);
+  void bind_codes(size_t port, const Batch& batch, const std::shared_ptr<Provider>& provider);
+  void bind_grown(size_t port, const Batch& batch);
   void run_steps(const Batch& batch, const Provider& provider, size_t nbytes, std::optional<AwakePool>* pool);
   void check(const Wiring& wiring) const;
   void commit(size_t port, const Batch& batch, const std::shared_ptr<Provider>& provider);

@@ -1,12 +1,11 @@
 // Attention and its gradient. A block of queries at a time keeps the scores in the cache, needs little
 // memory, and skips what a causal mask hides. Heads are read where they lie, with no transposes.
-#include <array>
 #include <bit>
 #include <cmath>
 #include <vector>
 
+#include "kernels/decoding.h"
 #include "kernels/gemm.h"
-#include "kernels/rounding.h"
 #include "kernels/simd.h"
 
 namespace torch_ort {
@@ -30,58 +29,51 @@ bool is_finite(Matrix x) {
   return !found;
 }
 
-enum Dim { kBatch, kHead, kPosition, kWidth };
-
-// A tensor of [batch, heads, length, width], whose first three dims lie in memory in any order.
-template <class T>
-struct Heads {
-  Heads(T* data, Dims stored, Dims order) : data(data) {
-    for (int64_t i = 3, stride = 1; i >= 0; stride *= stored[i--])
-      sizes[order[i]] = stored[i], strides[order[i]] = stride;
-  }
-
-  T* row(int64_t item, int64_t head, int64_t position) const {
-    return data + item * strides[kBatch] + head * strides[kHead] + position * strides[kPosition];
-  }
-
-  Matrix rows(int64_t item, int64_t head, int64_t first, int64_t count) const {
-    return {row(item, head, first), count, sizes[kWidth], strides[kPosition]};
-  }
-
-  T* data;
-  std::array<int64_t, 4> sizes, strides;
-};
-
 struct Attributes {
   explicit Attributes(Ort::ConstKernelInfo info)
       : is_causal(info.GetAttribute<int64_t>("causal")), orders(info.GetAttributes<int64_t>("orders")) {}
 
   Heads<const float> input(const Context& context, size_t index) const {
     Operand x = context.input(index);
-    return {x.as(), x.shape, Dims(orders).subspan(4 * index, 4)};
+    return {x.as(), x.shape, order_of(index)};
   }
+
+  Dims order_of(size_t index) const { return Dims(orders).subspan(4 * index, 4); }
 
   bool is_causal;
   // The order of dims in memory, for each input that has heads.
   std::vector<int64_t> orders;
 };
 
+// The inputs of the kernels end with a mask, which broadcasts against the scores or is empty, and numbers, of
+// which the first is the scale.
+Operand mask_of(const Context& context) { return context.input(context.input_count() - 2); }
+const float* numbers_of(const Context& context) { return context.input(context.input_count() - 1).as(); }
+
+// Stored as [batch, length, heads, width].
+Heads<float> heads_like(const Context& context, size_t output, Dims query, int64_t length) {
+  const int64_t stored[] = {query[kBatch], length, query[kHead], query[kWidth]};
+  constexpr int64_t kOrder[] = {kBatch, kPosition, kHead, kWidth};
+  return {context.output(output, stored), stored, kOrder};
+}
+
 // Some neighbouring queries of one head, and the keys and values that any of them sees.
 struct Block {
   int64_t item, head, first;
   Matrix queries, keys, values;
+
+  Query query(int64_t row) const { return {item, head, first + row}; }
 };
 
-// The kernels' inputs begin with query, key and value. They end with a mask, which broadcasts against the
-// scores or is empty, and the scale.
 class Problem {
  public:
-  Problem(const Context& context, const Attributes& attributes)
+  Problem(const Context& context, const Attributes& attributes, Heads<const float> key,
+          Heads<const float> value)
       : query_(attributes.input(context, 0)),
-        key_(attributes.input(context, 1)),
-        value_(attributes.input(context, 2)),
-        mask_(context.input(context.input_count() - 2)),
-        scale_(*context.input(context.input_count() - 1).as()),
+        key_(key),
+        value_(value),
+        mask_(mask_of(context)),
+        scale_(*numbers_of(context)),
         is_causal_(attributes.is_causal) {}
 
   Dims shape() const { return query_.sizes; }
@@ -94,13 +86,6 @@ class Problem {
   int64_t block_scores() const { return std::min(kBlockRows, length()) * key_length(); }
   int64_t block_cost() const { return block_scores() * (8 + shape()[kWidth] / 4); }
   float scale() const { return scale_; }
-
-  // Stored as [batch, length, heads, width].
-  Heads<float> output(const Context& context, size_t index, int64_t length) const {
-    const int64_t stored[] = {shape()[kBatch], length, shape()[kHead], shape()[kWidth]};
-    constexpr int64_t kOrder[] = {kBatch, kPosition, kHead, kWidth};
-    return {context.output(index, stored), stored, kOrder};
-  }
 
   Block block(int64_t number) const {
     int64_t matrix = number / blocks_per_head(), place = number % blocks_per_head();
@@ -145,33 +130,9 @@ class Problem {
     multiply(block.queries, block.keys.transposed(), {scores, columns});
     for (int64_t row = 0; row < block.queries.rows; ++row) {
       int64_t seen = seen_by(block.first + row), offset = row * columns;
-      loops.scale_and_add(scores + offset, scale_, mask_row<float>(block, row), seen);
+      loops.scale_and_add(scores + offset, scale_, mask_row<float>(mask_, block.query(row)), seen);
       std::fill(scores + offset + seen, scores + offset + columns, 0);
       finish(row, offset, seen);
-    }
-    return {scores, block.queries.rows, columns, columns};
-  }
-
-  // The softmax of a block's scores, step by step as separate ops give it. A mask of truth values puts
-  // `filler` in the place of a score.
-  Matrix plain_weights(const Block& block, float* scores, float filler, Rounding rounding) const {
-    const RowLoops& loops = simd().rows;
-    const int64_t columns = block.keys.rows;
-    multiply(block.queries, block.keys.transposed(), {scores, columns});
-    for (int64_t row = 0; row < block.queries.rows; ++row) {
-      float* x = scores + row * columns;
-      round_row(rounding, x, columns);
-      loops.scale_and_add(x, scale_, nullptr, columns);
-      round_row(rounding, x, columns);
-      if (mask_.type == ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL) {
-        const uint8_t* hidden = mask_row<uint8_t>(block, row);
-        for (int64_t i = 0; i < columns; ++i) x[i] = hidden[i] ? filler : x[i];
-      } else if (const float* mask = mask_row<float>(block, row)) {
-        loops.scale_and_add(x, 1, mask, columns);
-      }
-      round_row(rounding, x, columns);
-      loops.softmax(x, x, columns);
-      round_row(rounding, x, columns);
     }
     return {scores, block.queries.rows, columns, columns};
   }
@@ -184,15 +145,6 @@ class Problem {
 
   int64_t reached_by(int64_t position) const { return seen_by(position / kSpan * kSpan + kSpan - 1); }
 
-  template <class T>
-  const T* mask_row(const Block& block, int64_t query) const {
-    if (mask_.shape.size() != 4) return nullptr;
-    std::array index{block.item, block.head, block.first + query};
-    int64_t row = 0;
-    for (size_t dim = 0; dim < 3; ++dim) row = row * mask_.shape[dim] + index[dim] % mask_.shape[dim];
-    return mask_.as<T>() + row * key_length();
-  }
-
   Heads<const float> query_, key_, value_;
   Operand mask_;
   float scale_;
@@ -203,15 +155,53 @@ void write_product(Matrix a, Matrix b, const Heads<float>& to, const Block& bloc
   multiply(a, b, {to.row(block.item, block.head, first), to.strides[kPosition]}, add);
 }
 
-// The inputs of a Problem -> the result, and each query's logsumexp.
+// The operands and the result of a forward kernel. Its inputs begin with query, key and value. Those two may
+// be a cache's (torch_ort/targets/cpu/caches.py): then their length follows, or for each the positions and
+// the rows that are about to be written.
+struct Forward {
+  Forward(const Context& context, const Attributes& attributes)
+      : queries(attributes.input(context, 0)),
+        keys(context.input(1), attributes.order_of(1)),
+        values(context.input(2), attributes.order_of(2)),
+        y(heads_like(context, 0, queries.sizes, queries.sizes[kPosition])) {
+    const size_t extras = context.input_count() - 5;
+    for (size_t i = 3; CachedHeads* x : {&keys, &values}) {
+      if (extras == 1) x->shorten(*context.input(3).as<int64_t>());
+      if (extras == 4) x->overlay(context.input(i), context.input(i + 1));
+      i += 2;
+    }
+  }
+
+  Problem in_blocks(const Context& context, const Attributes& attributes) {
+    return {context, attributes, keys.as_floats(context), values.as_floats(context)};
+  }
+
+  Heads<const float> queries;
+  CachedHeads keys, values;
+  Heads<float> y;
+};
+
+// Its outputs are the result, and each query's logsumexp.
 struct Attention : Attributes {
   using Attributes::Attributes;
 
   void compute(const Context& context) const {
-    const Problem problem(context, *this);
-    const Heads y = problem.output(context, 0, problem.length());
-    float* logsumexp = context.output(1, problem.shape().first(3));
+    Forward forward(context, *this);
+    const Dims shape = Dims(forward.queries.sizes).first(3);
+    float* logsumexp = context.output(1, shape);
     const RowLoops& loops = simd().rows;
+    if (!is_causal && has_few_queries(forward.queries, forward.keys)) {
+      const Operand mask = mask_of(context);
+      const float scale = *numbers_of(context);
+      return decode(
+          context, forward.queries, forward.keys, forward.values, forward.y,
+          [&](Query query, float* x, int64_t n) {
+            loops.scale_and_add(x, scale, mask_row<float>(mask, query), n);
+            logsumexp[(query.item * shape[kHead] + query.head) * shape[kPosition] + query.position] =
+                loops.safe_softmax(x, x, n);
+          });
+    }
+    const Problem problem = forward.in_blocks(context, *this);
     const int64_t blocks = problem.head_count() * problem.blocks_per_head();
     context.parallel_for(blocks, problem.block_cost(), [&](int64_t begin, int64_t end) {
       std::vector<float> scores(problem.block_scores());
@@ -222,47 +212,69 @@ struct Attention : Attributes {
           if (problem.reveals_hidden_keys(block.first + row)) scores[at] = NAN;
           logsumexp[problem.start(block) + row] = loops.safe_softmax(&scores[at], &scores[at], seen);
         });
-        write_product(weights, block.values, y, block, block.first, false);
+        write_product(weights, block.values, forward.y, block, block.first, false);
       }
     });
   }
 };
 
-// `softmax(q k^T * scale + mask) v`. The inputs of a Problem, with the filler after the scale -> the result.
+// `softmax(q k^T * scale + mask) v`, step by step as separate ops give it. A mask of truth values puts the
+// number after the scale in the place of a score.
 struct PlainAttention : Attributes {
   explicit PlainAttention(Ort::ConstKernelInfo info)
-      : Attributes(info), rounding(Rounding{info.GetAttribute<int64_t>("rounding")}) {}
+      : Attributes(info), rounding(Element{info.GetAttribute<int64_t>("rounding")}) {}
 
   void compute(const Context& context) const {
-    const Problem problem(context, *this);
-    const Heads y = problem.output(context, 0, problem.length());
-    const float filler = context.input(4).as()[1];
-    const int64_t blocks = problem.head_count() * problem.blocks_per_head();
+    Forward forward(context, *this);
+    const Operand mask = mask_of(context);
+    const float scale = numbers_of(context)[0], filler = numbers_of(context)[1];
+    const auto weigh = [&](Query query, float* x, int64_t n) {
+      const Simd& loops = simd();
+      loops.halves.round(rounding, x, n);
+      loops.rows.scale_and_add(x, scale, nullptr, n);
+      loops.halves.round(rounding, x, n);
+      if (mask.type == ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL) {
+        const uint8_t* hidden = mask_row<uint8_t>(mask, query);
+        for (int64_t i = 0; i < n; ++i) x[i] = hidden[i] ? filler : x[i];
+      } else if (const float* addends = mask_row<float>(mask, query)) {
+        loops.rows.scale_and_add(x, 1, addends, n);
+      }
+      loops.halves.round(rounding, x, n);
+      loops.rows.softmax(x, x, n);
+      loops.halves.round(rounding, x, n);
+    };
+    if (has_few_queries(forward.queries, forward.keys))
+      return decode(context, forward.queries, forward.keys, forward.values, forward.y, weigh);
+    const Problem problem = forward.in_blocks(context, *this);
+    const int64_t blocks = problem.head_count() * problem.blocks_per_head(), columns = problem.key_length();
     context.parallel_for(blocks, problem.block_cost(), [&](int64_t begin, int64_t end) {
       std::vector<float> scores(problem.block_scores());
       for (int64_t number = begin; number < end; ++number) {
         const Block block = problem.block(number);
-        const Matrix weights = problem.plain_weights(block, scores.data(), filler, rounding);
-        write_product(weights, block.values, y, block, block.first, false);
+        const int64_t rows = block.queries.rows;
+        multiply(block.queries, block.keys.transposed(), {scores.data(), columns});
+        for (int64_t row = 0; row < rows; ++row) weigh(block.query(row), &scores[row * columns], columns);
+        write_product({scores.data(), rows, columns, columns}, block.values, forward.y, block, block.first,
+                      false);
       }
     });
   }
 
-  Rounding rounding;
+  Element rounding;
 };
 
-// Between the inputs of a Problem: the result's gradient, the result, and the logsumexp -> the gradients of
-// query, key and value; the last two with a share for each head of the query.
+// Query, key, value, the result's gradient, the result and the logsumexp -> the gradients of the first
+// three; the last two with a share for each head of the query.
 struct AttentionBackward : Attributes {
   using Attributes::Attributes;
 
   void compute(const Context& context) const {
-    const Problem problem(context, *this);
+    const Problem problem(context, *this, input(context, 1), input(context, 2));
     const Heads grad = input(context, 3), y = input(context, 4);
     const float* logsumexp = context.input(5).as();
-    const Heads grad_query = problem.output(context, 0, problem.length()),
-                grad_key = problem.output(context, 1, problem.key_length()),
-                grad_value = problem.output(context, 2, problem.key_length());
+    const Heads grad_query = heads_like(context, 0, problem.shape(), problem.length()),
+                grad_key = heads_like(context, 1, problem.shape(), problem.key_length()),
+                grad_value = heads_like(context, 2, problem.shape(), problem.key_length());
     const RowLoops& loops = simd().rows;
     const int64_t blocks = problem.blocks_per_head(), width = problem.shape()[kWidth];
     context.parallel_for(

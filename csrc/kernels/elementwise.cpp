@@ -1,5 +1,7 @@
 #include "kernels/elementwise.h"
 
+#include <c10/util/BFloat16.h>
+#include <c10/util/Half.h>
 #include <c10/util/SmallVector.h>
 
 #include <optional>
@@ -31,6 +33,7 @@ class Source {
   Source(const Input& input, const Sizes& result)
       : data_(input.tensor.data),
         is_bool_(input.tensor.type == ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL),
+        element_(input.tensor.element()),
         offset_(input.view ? input.view->offset : 0),
         capacity_(product(input.tensor.shape)) {
     // Innermost first, with neighbours merged where one continues the other.
@@ -62,7 +65,7 @@ class Source {
     if (inner + count <= sizes_[0]) {
       int64_t at = position(start);
       if (strides_[0] == 0) return copy(tile, at, kWidestVector), Register{tile, 0};
-      if (!is_bool_ && strides_[0] == 1 && at + count + (-count & (kWidestVector - 1)) <= capacity_)
+      if (has_floats() && strides_[0] == 1 && at + count + (-count & (kWidestVector - 1)) <= capacity_)
         return {const_cast<float*>(floats()) + at, SIZE_MAX};
     }
     const int64_t rows = sizes_.size() > 1 ? sizes_[1] : 1, row_stride = sizes_.size() > 1 ? strides_[1] : 0;
@@ -71,7 +74,7 @@ class Source {
       int64_t first = position(start + done - inner), row = (start + done) / sizes_[0] % rows;
       for (; row < rows && done < count; ++row, first += row_stride, inner = 0) {
         int64_t run = std::min(count - done, sizes_[0] - inner);
-        if (run < kShortRun && !is_bool_) {
+        if (run < kShortRun && has_floats()) {
 #pragma GCC unroll 8
           for (int64_t i = 0; i < run; ++i) tile[done + i] = floats()[first + (inner + i) * strides_[0]];
         } else {
@@ -86,7 +89,15 @@ class Source {
   }
 
  private:
+  bool has_floats() const { return !is_bool_ && element_ == Element::kFloat; }
   const float* floats() const { return static_cast<const float*>(data_); }
+
+  float value_at(int64_t at) const {
+    if (has_floats()) return floats()[at];
+    if (is_bool_) return static_cast<const uint8_t*>(data_)[at] != 0;
+    if (element_ == Element::kHalf) return static_cast<const c10::Half*>(data_)[at];
+    return static_cast<const c10::BFloat16*>(data_)[at];
+  }
 
   int64_t position(int64_t element) const {
     int64_t at = offset_;
@@ -98,13 +109,14 @@ class Source {
   }
 
   void copy(float* to, int64_t at, int64_t count) const {
-    auto* bools = static_cast<const uint8_t*>(data_);
     if (strides_[0] == 0) {
-      simd().elementwise.fill(to, is_bool_ ? bools[at] != 0 : floats()[at], count);
+      simd().elementwise.fill(to, value_at(at), count);
     } else if (const int64_t stride = strides_[0]; stride != 1) {
-      for (int64_t i = 0; i < count; ++i, at += stride) to[i] = is_bool_ ? bools[at] != 0 : floats()[at];
+      for (int64_t i = 0; i < count; ++i, at += stride) to[i] = value_at(at);
     } else if (is_bool_) {
-      simd().elementwise.from_bools(to, bools + at, count);
+      simd().elementwise.from_bools(to, static_cast<const uint8_t*>(data_) + at, count);
+    } else if (element_ != Element::kFloat) {
+      simd().halves.widen(advanced(data_, element_, at), element_, to, count);
     } else {
       std::memcpy(to, floats() + at, count * sizeof(float));
     }
@@ -112,6 +124,7 @@ class Source {
 
   const void* data_;
   bool is_bool_;
+  Element element_;
   int64_t offset_, capacity_;
   Sizes sizes_, strides_;
 };
@@ -124,6 +137,7 @@ class Elementwise {
       : scalar_count_(info.GetAttribute<int64_t>("scalars")),
         register_count_(info.GetAttribute<int64_t>("registers")),
         is_bool_(info.GetAttributes<int64_t>("bool_results")) {
+    for (int64_t code : info.GetAttributes<int64_t>("elements")) elements_.push_back(Element{code});
     auto words = info.GetAttributes<int64_t>("code");
     code_.resize(words.size() * sizeof(int64_t) / sizeof(Instruction));
     std::memcpy(code_.data(), words.data(), code_.size() * sizeof(Instruction));
@@ -194,7 +208,7 @@ class Elementwise {
       auto overwritten = [&](const Source& source) { return source.data() == job.results[i]; };
       bool is_last = code_.back().result == static_cast<int64_t>(first_result + i);
       may_spill.push_back(std::ranges::none_of(job.sources, overwritten));
-      is_direct.push_back(!is_bool_[i] && (is_last || may_spill[i]));
+      is_direct.push_back(!is_bool_[i] && elements_[i] == Element::kFloat && (is_last || may_spill[i]));
     }
     int64_t run = job.count;
     for (const Source& source : job.sources)
@@ -217,6 +231,8 @@ class Elementwise {
         const float* tile = tiles[first_result + i].data;
         if (is_bool_[i]) {
           simd().elementwise.to_bools(static_cast<uint8_t*>(job.results[i]) + start, tile, count);
+        } else if (elements_[i] != Element::kFloat) {
+          simd().halves.narrow(tile, elements_[i], static_cast<uint16_t*>(job.results[i]) + start, count);
         } else if (registers[first_result + i].data == tile) {
           std::memcpy(static_cast<float*>(job.results[i]) + start, tile, count * sizeof(float));
         }
@@ -226,6 +242,7 @@ class Elementwise {
 
   size_t scalar_count_, register_count_;
   std::vector<int64_t> is_bool_;
+  std::vector<Element> elements_;
   std::vector<Instruction> code_;
   int64_t cost_ = 0;
 };

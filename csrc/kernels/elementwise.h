@@ -7,13 +7,14 @@
 
 namespace torch_ort {
 
-// ONNX ops on float32, with truth values as 0 and 1. "Cast" is from bool, "ToBool" to it.
+// ONNX ops on float32, with truth values as 0 and 1. "Cast" is from bool or from 16 bits, and those that
+// begin with "To" are casts that leave a float32.
 // clang-format off
 #define TORCH_ORT_OPCODES(X)                                                                             \
   X(Add) X(Sub) X(Mul) X(Div) X(Neg) X(Abs) X(Sqrt) X(Reciprocal) X(Max) X(Min) X(Relu) X(Clip) X(Exp)   \
   X(Log) X(Pow) X(Tanh) X(Erf) X(Sin) X(Cos) X(Tan) X(Floor) X(Ceil) X(Round) X(Where) X(Less)           \
   X(LessOrEqual) X(Greater) X(GreaterOrEqual) X(Equal) X(And) X(Or) X(Xor) X(Not) X(IsNaN) X(Identity)   \
-  X(Cast) X(ToBool) X(Mod)
+  X(Cast) X(ToBool) X(ToHalf) X(ToBFloat16) X(Mod)
 // clang-format on
 
 enum class Opcode : int64_t {

@@ -53,6 +53,8 @@ void interpret(const Instruction* code, size_t length, const Register* registers
       CASE(Identity, a)
       CASE(Cast, a)
       CASE(ToBool, truth(a != 0))
+      CASE(ToHalf, rounded<c10::Half>(a))
+      CASE(ToBFloat16, rounded<c10::BFloat16>(a))
 #undef CASE
     }
   }

@@ -42,8 +42,10 @@ Matrix copied(Matrix x, float* to) {
 
 void multiply_few_rows(Matrix a, Matrix b, Rows result, bool add) {
   const ProductLoops& loops = simd().products;
-  const auto product = b.row_stride == 1 ? loops.dot_columns : loops.combine_rows;
-  if (a.element == Element::kFloat && a.column_stride == 1) return product(a, b, result, add);
+  const auto product = b.quantized         ? loops.dot_quantized
+                       : b.row_stride == 1 ? loops.dot_columns
+                                           : loops.combine_rows;
+  if (a.has_floats() && a.column_stride == 1) return product(a, b, result, add);
   in_parts(a.columns, kCopiedFloats / a.rows, 1, [&](Range depth) {
     product(copied(a.some_columns(depth), workspace().rows), b.some_rows(depth), result, add || depth.first);
   });
@@ -70,13 +72,35 @@ auto packer_of(const Matrix& b) {
   };
 }
 
+// Whether its rows are whole pairs of bfloat16s, each where a float could be.
+bool has_pairs(const Matrix& x) {
+  return x.element == Element::kBFloat16 && x.column_stride == 1 && x.columns % 2 == 0 &&
+         x.row_stride % 2 == 0 && reinterpret_cast<uintptr_t>(x.data) % sizeof(float) == 0;
+}
+
+Matrix pairs_of(const Matrix& x) { return {x.data, x.rows, x.columns / 2, x.row_stride / 2}; }
+
+void multiply_in_pairs(Matrix a, Matrix b, Rows result, Terms terms) {
+  const Matrix left = pairs_of(a), right = pairs_of(b.transposed()).transposed();
+  for_each_packed(left.columns, kDeepestBlock, right.columns, packer_of(right), result, terms,
+                  [&](Range depth, Panels panels, Rows to, Terms own) {
+                    simd().products.multiply_pairs(left.some_columns(depth), panels, to, own);
+                  });
+}
+
+// Whether the second factor is best read as it lies.
+bool has_few_rows(const Matrix& a, const Matrix& b) {
+  if (b.quantized && !(a.has_floats() && a.column_stride == 1 && b.row_stride == 1 &&
+                       b.rows == b.quantized->row_length && b.quantized->group % Quantized::kBlock == 0))
+    return false;
+  const bool has_long_columns = b.row_stride == 1 && b.rows >= 128;
+  return a.rows <= (has_long_columns ? 2 : 1) * kFewRows;
+}
+
 }  // namespace
 
 Matrix matrix_of(const Operand& x, int64_t rows, int64_t columns) {
-  const Element element = x.type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT     ? Element::kFloat
-                          : x.type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16 ? Element::kHalf
-                                                                            : Element::kBFloat16;
-  return {x.data, rows, columns, columns, 1, element};
+  return {x.data, rows, columns, columns, 1, x.element()};
 }
 
 int64_t packed_size(int64_t rows, int64_t columns) {
@@ -87,7 +111,7 @@ int64_t packed_size(int64_t rows, int64_t columns) {
 void multiply(Matrix a, int64_t columns, Pack pack, Rows result, Terms terms) {
   const ProductLoops& loops = simd().products;
   // A transposed factor takes a line of the cache for each of its columns.
-  const bool is_copied = a.element != Element::kFloat || a.column_stride > 128;
+  const bool is_copied = !a.has_floats() || a.column_stride > 128;
   const int64_t deepest = is_copied ? kCopiedFloats / kCopiedRows : a.column_stride > 1 ? 256 : kDeepestBlock;
   for_each_packed(a.columns, deepest, columns, pack, result, terms,
                   [&](Range depth, Panels b, Rows to, Terms own) {
@@ -114,9 +138,11 @@ void multiply(Gathered a, Matrix b, Rows result, Terms terms) {
 
 void multiply(Matrix a, Matrix b, Rows result, Terms terms) {
   if (a.rows == 0 || b.columns == 0) return;
-  const bool has_long_columns = b.row_stride == 1 && b.rows >= 128;
-  if (a.columns > 0 && a.rows > (has_long_columns ? 2 : 1) * kFewRows)
+  if (a.columns > 0 && !has_few_rows(a, b)) {
+    if (kPrefersPairs && has_pairs(a) && has_pairs(b.transposed()))
+      return multiply_in_pairs(a, b, result, terms);
     return multiply(a, b.columns, packer_of(b), result, terms);
+  }
   for (int64_t row = 0; row < a.rows && terms.data != result.data; ++row) {
     if (terms.data) std::copy_n(terms.from(row, 0).data, b.columns, result.from(row, 0).data);
     if (!terms.data && a.columns == 0) std::fill_n(result.from(row, 0).data, b.columns, 0);

@@ -1,7 +1,8 @@
 #include "kernels/kernel.h"
 
 #include <atomic>
-#include <vector>
+
+#include "kernels/simd.h"
 
 namespace torch_ort {
 namespace {
@@ -11,7 +12,46 @@ constexpr int64_t kWorthAThread = 16'000;
 // A thread that wakes late then leaves its later parts to the others.
 constexpr int64_t kPartsPerThread = 8;
 
+std::vector<int64_t> numbers_if_any(Ort::ConstKernelInfo info, const char* name) {
+  size_t count = 0;
+  const Ort::Status status(Ort::GetApi().KernelInfoGetAttributeArray_int64(info, name, nullptr, &count));
+  return status.IsOK() ? info.GetAttributes<int64_t>(name) : std::vector<int64_t>();
+}
+
+Block floats_for(int64_t count) { return Memory::host().allocate(count * sizeof(float)); }
+float* floats_in(const Block& block) { return reinterpret_cast<float*>(block.data()); }
+
 }  // namespace
+
+Casts::Casts(Ort::ConstKernelInfo info)
+    : widened(numbers_if_any(info, "widened")), narrowed(numbers_if_any(info, "narrowed")) {}
+
+Context::Context(OrtKernelContext* context, const Casts& casts) : context_(context), casts_(casts) {
+  for (size_t index : casts.widened) {
+    const Operand x = input(index);
+    float* to = floats_in(widened_.emplace_back(Twin{index, floats_for(product(x.shape))}).floats);
+    parallel_for(product(x.shape), 1, [&](int64_t begin, int64_t end) {
+      simd().halves.widen(advanced(x.data, x.element(), begin), x.element(), to + begin, end - begin);
+    });
+  }
+}
+
+void Context::finish() const {
+  for (const Twin& twin : to_narrow_) {
+    const Element element{casts_.narrowed[twin.index]};
+    parallel_for(twin.count, 1, [&](int64_t begin, int64_t end) {
+      void* to = static_cast<char*>(twin.output) + begin * size_of(element);
+      simd().halves.narrow(floats_in(twin.floats) + begin, element, to, end - begin);
+    });
+  }
+}
+
+void* Context::output_data(size_t index, Dims shape) const {
+  void* data =
+      Ort::KernelContext(context_).GetOutput(index, shape.data(), shape.size()).GetTensorMutableRawData();
+  if (casts_.narrowed.empty() || Element{casts_.narrowed[index]} == Element::kFloat) return data;
+  return to_narrow_.emplace_back(Twin{index, floats_for(product(shape)), data, product(shape)}).floats.data();
+}
 
 int64_t threads_for(int64_t cost) { return std::clamp<int64_t>(cost / kWorthAThread, 1, thread_count()); }
 
@@ -23,6 +63,9 @@ Operand Context::input(size_t index) const {
   Ort::ThrowOnError(
       Ort::GetApi().GetTensorElementTypeAndShapeDataReference(value, &operand.type, &dims, &rank));
   operand.shape = {dims, rank};
+  for (const Twin& twin : widened_) {
+    if (twin.index == index) return {twin.floats.data(), operand.shape, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT};
+  }
   return operand;
 }
 

@@ -1,11 +1,15 @@
 // The frame of our own kernels: ORT custom ops for its CPU provider.
 #pragma once
 
+#include <c10/util/SmallVector.h>
+
 #include <algorithm>
 #include <functional>
 #include <numeric>
 #include <span>
+#include <vector>
 
+#include "kernels/halves.h"
 #include "runtime/kernels.h"
 #include "runtime/memory.h"
 
@@ -30,12 +34,30 @@ struct Operand {
   const T* as() const {
     return static_cast<const T*>(data);
   }
+
+  // For a tensor of floats.
+  Element element() const {
+    if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16) return Element::kHalf;
+    return type == ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16 ? Element::kBFloat16 : Element::kFloat;
+  }
+};
+
+// The casts from and to 16 bits that a node does for its kernel, which then sees float32. They are its
+// attributes, if it has any (torch_ort/targets/cpu/casts.py).
+struct Casts {
+  explicit Casts(Ort::ConstKernelInfo info);
+
+  // The positions of inputs, and the Element of each output.
+  std::vector<int64_t> widened, narrowed;
 };
 
 // One run of a kernel.
 class Context {
  public:
-  explicit Context(OrtKernelContext* context) : context_(context) {}
+  Context(OrtKernelContext* context, const Casts& casts);
+
+  // Rounds the outputs that have 16 bits.
+  void finish() const;
 
   OrtKernelContext* handle() const { return context_; }
   size_t input_count() const { return Ort::KernelContext(context_).GetInputCount(); }
@@ -43,8 +65,7 @@ class Context {
 
   template <class T = float>
   T* output(size_t index, Dims shape) const {
-    return static_cast<T*>(
-        Ort::KernelContext(context_).GetOutput(index, shape.data(), shape.size()).GetTensorMutableRawData());
+    return static_cast<T*>(output_data(index, shape));
   }
 
   // Calls `work(begin, end)` over 0 to `count` on ORT's threads, if there is enough to pay for waking them.
@@ -53,7 +74,20 @@ class Context {
   void parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t, int64_t)>& work) const;
 
  private:
+  // The float32 twin of an input or an output.
+  struct Twin {
+    size_t index;
+    Block floats;
+    void* output = nullptr;
+    int64_t count = 0;
+  };
+
+  void* output_data(size_t index, Dims shape) const;
+
   OrtKernelContext* context_;
+  const Casts& casts_;
+  c10::SmallVector<Twin, 4> widened_;
+  mutable c10::SmallVector<Twin, 1> to_narrow_;
 };
 
 // Registers `Kernel`, which is made from an Ort::ConstKernelInfo and has `void compute(const Context&)
@@ -75,16 +109,29 @@ class Registration : OrtCustomOp {
     GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 0; };
     GetStartVersion = GetEndVersion = [](const OrtCustomOp*) { return 1; };
     CreateKernelV2 = [](const OrtCustomOp*, const OrtApi*, const OrtKernelInfo* info, void** kernel) {
-      return as_status([&] { *kernel = new Kernel(Ort::ConstKernelInfo(info)); });
+      return as_status([&] { *kernel = new Node(Ort::ConstKernelInfo(info)); });
     };
     KernelComputeV2 = [](void* kernel, OrtKernelContext* context) {
-      return as_status([&] { static_cast<const Kernel*>(kernel)->compute(Context(context)); });
+      return as_status([&] { static_cast<const Node*>(kernel)->run(context); });
     };
-    KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
+    KernelDestroy = [](void* kernel) { delete static_cast<Node*>(kernel); };
     add_kernel(this);
   }
 
  private:
+  struct Node {
+    explicit Node(Ort::ConstKernelInfo info) : kernel(info), casts(info) {}
+
+    void run(OrtKernelContext* handle) const {
+      const Context context(handle, casts);
+      kernel.compute(context);
+      context.finish();
+    }
+
+    Kernel kernel;
+    Casts casts;
+  };
+
   template <class Function>
   static OrtStatus* as_status(const Function& function) noexcept {
     try {

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "kernels/halves.h"
+
 namespace torch_ort {
 
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -21,20 +23,41 @@ struct Range {
   }
 };
 
-enum class Element { kFloat, kHalf, kBFloat16 };
+// Rows of weights as small integers. A weight is `(code - zero) * scale`, rounded.
+struct Quantized {
+  // Codes of four bits lie in blocks of this many: the first half in the low bits of the block's bytes.
+  static constexpr int64_t kBlock = 32;
+
+  const int8_t* codes;
+  bool has_four_bits;
+  int64_t row_length;
+  // How many consecutive codes share a scale and a zero. There may be no zeros, or neither.
+  int64_t group;
+  const float* scales;
+  const int8_t* zeros;
+  Element rounding;
+};
 
 // One of its strides is 1.
 struct Matrix {
   const void* data;
   int64_t rows, columns, row_stride, column_stride = 1;
   Element element = Element::kFloat;
+  // In place of `data`: weights, and the number of the first among them.
+  const Quantized* quantized = nullptr;
+  int64_t first_code = 0;
 
+  bool has_floats() const { return element == Element::kFloat && !quantized; }
   const float* floats() const { return static_cast<const float*>(data); }
-  Matrix transposed() const { return {data, columns, rows, column_stride, row_stride, element}; }
+  Matrix transposed() const {
+    return {data, columns, rows, column_stride, row_stride, element, quantized, first_code};
+  }
   Matrix some_rows(Range range) const {
-    const int64_t bytes = range.first * row_stride * (element == Element::kFloat ? 4 : 2);
-    return {
-        static_cast<const char*>(data) + bytes, range.size(), columns, row_stride, column_stride, element};
+    Matrix some = *this;
+    some.rows = range.size();
+    if (quantized) some.first_code += range.first * row_stride;
+    if (!quantized) some.data = advanced(data, element, range.first * row_stride);
+    return some;
   }
   Matrix some_columns(Range range) const { return transposed().some_rows(range).transposed(); }
 };
@@ -93,6 +116,10 @@ struct ProductLoops {
   // of floats.
   void (*dot_columns)(Matrix a, Matrix b, Rows result, bool add);
   void (*combine_rows)(Matrix a, Matrix b, Rows result, bool add);
+  // `dot_columns` for columns that are whole rows of quantized weights, in groups of whole blocks.
+  void (*dot_quantized)(Matrix a, Matrix b, Rows result, bool add);
+  // `multiply`, where the bits of each float are two bfloat16s, which follow each other in the sum.
+  void (*multiply_pairs)(Matrix a, Panels b, Rows result, Terms terms);
 };
 
 }  // namespace torch_ort

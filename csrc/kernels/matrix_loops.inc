@@ -1,54 +1,5 @@
 // Copies of matrices, which widen and transpose.
 
-inline Ints lane_numbers() {
-  Ints numbers;
-  for (size_t i = 0; i < kLanes; ++i) numbers[i] = i;
-  return numbers;
-}
-
-inline Floats load_widened(const float* from) { return load(from); }
-
-inline Floats load_widened(const c10::Half* from) {
-#ifdef TORCH_ORT_FROM_HALVES
-  return TORCH_ORT_FROM_HALVES(from);
-#else
-  Floats x;
-  for (size_t i = 0; i < kLanes; ++i) x[i] = from[i];
-  return x;
-#endif
-}
-
-inline Floats load_widened(const c10::BFloat16* from) {
-#ifdef TORCH_ORT_FROM_SHORTS
-  return (Floats)((Ints)TORCH_ORT_FROM_SHORTS(from) << 16);
-#else
-  Floats x;
-  for (size_t i = 0; i < kLanes; ++i) x[i] = from[i];
-  return x;
-#endif
-}
-
-// At most `count` elements, then zeros.
-template <class T>
-inline Floats load_some(const T* from, int64_t count) {
-  if (count >= kStep) return load_widened(from);
-#ifdef TORCH_ORT_LOAD_SOME
-  if constexpr (std::is_same_v<T, float>) return TORCH_ORT_LOAD_SOME(from, count);
-#endif
-  T some[kLanes] = {};
-  for (int64_t i = 0; i < count; ++i) some[i] = from[i];
-  return load_widened(some);
-}
-
-inline void store_some(float* to, Floats x, int64_t count) {
-  if (count >= kStep) return store(to, x);
-#ifdef TORCH_ORT_STORE_SOME
-  TORCH_ORT_STORE_SOME(to, x, count);
-#else
-  for (int64_t i = 0; i < count; ++i) to[i] = x[i];
-#endif
-}
-
 // Swaps the blocks beside the diagonal of each square whose side is twice `kSide`, then in larger squares.
 template <int kSide = 1>
 [[gnu::always_inline]] inline void transpose(Floats (&x)[kLanes]) {
@@ -116,11 +67,12 @@ void copy_elements(const T* from, const Matrix& x, const Rows to) {
 // Calls `function` with a pointer to the first element.
 template <class Function>
 inline void with_elements(const Matrix& x, const Function& function) {
-  if (x.element == Element::kFloat) return function(x.floats());
-  if (x.element == Element::kHalf) return function(static_cast<const c10::Half*>(x.data));
-  function(static_cast<const c10::BFloat16*>(x.data));
+  with_type_of(x.element, [&]<class T>(T) { function(static_cast<const T*>(x.data)); });
 }
 
+void copy_quantized(const Matrix& from, Rows to);
+
 void copy(Matrix from, Rows to) {
+  if (from.quantized) return copy_quantized(from, to);
   with_elements(from, [&](const auto* first) { copy_elements(first, from, to); });
 }

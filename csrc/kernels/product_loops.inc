@@ -20,7 +20,22 @@ void pack(Matrix from, Panels to) {
   }
 }
 
-template <int64_t kRows, int64_t kVectors>
+// A first factor of `multiply_pairs`.
+struct Pairs : Matrix {
+  Pairs some_rows(Range range) const { return {Matrix::some_rows(range)}; }
+};
+
+[[gnu::always_inline]] inline void add_pairs(Floats& sums, float pair, Floats b) {
+  const Unsigneds a = std::bit_cast<uint32_t>(pair) | Unsigneds{};
+#ifdef TORCH_ORT_ADD_PAIRS
+  TORCH_ORT_ADD_PAIRS(sums, a, b);
+#else
+  sums += (Floats)(a & 0xffff0000) * (Floats)((Unsigneds)b & 0xffff0000);
+  sums += (Floats)(a << 16) * (Floats)((Unsigneds)b << 16);
+#endif
+}
+
+template <int64_t kRows, int64_t kVectors, bool kHasPairs = false>
 struct Tile {
   [[gnu::always_inline]] explicit Tile(Rows result) {
 #pragma GCC unroll 6
@@ -41,9 +56,12 @@ struct Tile {
     for (int64_t v = 0; v < kVectors; ++v) b[v] = load(row + v * kStep);
 #pragma GCC unroll 6
     for (int64_t i = 0; i < kRows; ++i) {
-      const Floats a = splat(factor(i));
+      const float a = factor(i);
 #pragma GCC unroll 4
-      for (int64_t v = 0; v < kVectors; ++v) sums[i][v] += a * b[v];
+      for (int64_t v = 0; v < kVectors; ++v) {
+        if constexpr (kHasPairs) add_pairs(sums[i][v], a, b[v]);
+        if constexpr (!kHasPairs) sums[i][v] += splat(a) * b[v];
+      }
     }
   }
 
@@ -63,12 +81,12 @@ struct Tile {
   Floats sums[kRows][kVectors];
 };
 
-template <int64_t kRows, int64_t kVectors>
-[[gnu::noinline]] void multiply_tile(const Matrix& a, const float* panel, int64_t columns, Rows result,
+template <int64_t kRows, int64_t kVectors, std::derived_from<Matrix> Factor>
+[[gnu::noinline]] void multiply_tile(const Factor& a, const float* panel, int64_t columns, Rows result,
                                      const Terms& terms) {
   const int64_t down = a.row_stride, across = a.column_stride;
   const float* factors = a.floats();
-  Tile<kRows, kVectors> tile(result);
+  Tile<kRows, kVectors, std::is_same_v<Factor, Pairs>> tile(result);
   const auto step = [&]() __attribute__((always_inline)) {
     tile.add([&](int64_t i) { return factors[i * down]; }, panel);
     factors += across, panel += kVectors * kStep;
@@ -130,24 +148,52 @@ void multiply_panels(Factor a, Panels b, Rows result, Terms terms) {
   }
 }
 
+void multiply_pairs(Matrix a, Panels b, Rows result, Terms terms) {
+  multiply_panels(Pairs{a}, b, result, terms);
+}
+
 constexpr int64_t kDotRows = kRegisters == 32 ? 4 : 2, kDotColumns = 4;
+
+// The products of a few rows and columns, each still spread over the lanes of a vector.
+template <int64_t kRows, int64_t kColumns>
+struct Dots {
+  [[gnu::always_inline]] Dots() {
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kRows * kColumns; ++i) sums[i / kColumns][i % kColumns] = Floats{};
+  }
+
+  template <class Row, class Column>
+  [[gnu::always_inline]] void add(const Row& row, const Column& column) {
+    Floats rows[kRows];
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kRows; ++i) rows[i] = row(i);
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kColumns; ++j) {
+      const Floats b = column(j);
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kRows; ++i) sums[i][j] += rows[i] * b;
+    }
+  }
+
+  [[gnu::always_inline]] void write(Rows result, bool add) const {
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kRows * kColumns; ++i) {
+      float& to = *result.from(i / kColumns, i % kColumns).data;
+      const float sum = fold<float>(sums[i / kColumns][i % kColumns], Plus());
+      to = add ? to + sum : sum;
+    }
+  }
+
+  Floats sums[kRows][kColumns];
+};
 
 template <int64_t kRows, int64_t kColumns, class T>
 void dot_tile(const float* a, int64_t down, const T* b, int64_t across, int64_t depth, Rows result,
               bool add) {
-  Floats sums[kRows][kColumns];
-#pragma GCC unroll 16
-  for (int64_t i = 0; i < kRows * kColumns; ++i) sums[i / kColumns][i % kColumns] = Floats{};
+  Dots<kRows, kColumns> dots;
   const auto step = [&](int64_t k, int64_t count) __attribute__((always_inline)) {
-    Floats rows[kRows];
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < kRows; ++i) rows[i] = load_some(a + i * down + k, count);
-#pragma GCC unroll 4
-    for (int64_t j = 0; j < kColumns; ++j) {
-      const Floats column = load_some(b + j * across + k, count);
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < kRows; ++i) sums[i][j] += rows[i] * column;
-    }
+    dots.add([&](int64_t i) { return load_some(a + i * down + k, count); },
+             [&](int64_t j) { return load_some(b + j * across + k, count); });
   };
   // The next tile is fetched in the order of memory, if its columns follow one another.
   constexpr int64_t kLine = 64 / sizeof(T);
@@ -162,12 +208,7 @@ void dot_tile(const float* a, int64_t down, const T* b, int64_t across, int64_t 
   }
   for (; k + kStep <= depth; k += kStep) step(k, kStep);
   if (k < depth) step(k, depth - k);
-#pragma GCC unroll 16
-  for (int64_t i = 0; i < kRows * kColumns; ++i) {
-    float& to = *result.from(i / kColumns, i % kColumns).data;
-    const float sum = fold<float>(sums[i / kColumns][i % kColumns], Plus());
-    to = add ? to + sum : sum;
-  }
+  dots.write(result, add);
 }
 
 template <int64_t kColumns, int64_t kRows = kDotRows, class T>
@@ -228,7 +269,3 @@ void combine_rows(Matrix a, Matrix b, Rows result, bool add) {
     }
   });
 }
-
-constexpr ProductLoops kProductLoops{
-    kStep,       kPanelWidth, copy, pack, multiply_panels<Matrix>, multiply_panels<Gathered>,
-    dot_columns, combine_rows};

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "kernels/kernel.h"
-#include "kernels/rounding.h"
 #include "kernels/simd.h"
 
 namespace torch_ort {
@@ -27,12 +26,12 @@ float sum_of_squares(const float* x, int64_t n) {
 }
 
 // Returns the row's factor. `weight` may be null, and `unweighted` may be `y`.
-float normalize(const float* x, float epsilon, const float* weight, Rounding rounding, float* unweighted,
+float normalize(const float* x, float epsilon, const float* weight, Element rounding, float* unweighted,
                 float* y, int64_t n) {
   const float factor = 1 / std::sqrt(sum_of_squares(x, n) / static_cast<float>(n) + epsilon);
   for (int64_t i = 0; i < n; ++i) unweighted[i] = x[i] * factor;
   if (!weight) return factor;
-  round_row(rounding, unweighted, n);
+  simd().halves.round(rounding, unweighted, n);
   for (int64_t i = 0; i < n; ++i) y[i] = unweighted[i] * weight[i];
   return factor;
 }
@@ -41,7 +40,7 @@ float normalize(const float* x, float epsilon, const float* weight, Rounding rou
 // it.
 class RmsNorm {
  public:
-  explicit RmsNorm(Ort::ConstKernelInfo info) : rounding_(Rounding{info.GetAttribute<int64_t>("rounding")}) {}
+  explicit RmsNorm(Ort::ConstKernelInfo info) : rounding_(Element{info.GetAttribute<int64_t>("rounding")}) {}
 
   void compute(const Context& context) const {
     const Operand x = context.input(0);
@@ -63,7 +62,7 @@ class RmsNorm {
   }
 
  private:
-  Rounding rounding_;
+  Element rounding_;
 };
 
 Registration<RmsNorm> rms_norm("RMSNorm");

@@ -2,7 +2,6 @@
 #include <vector>
 
 #include "kernels/kernel.h"
-#include "kernels/rounding.h"
 #include "kernels/simd.h"
 
 namespace torch_ort {
@@ -18,14 +17,14 @@ const float* row_of(const Operand& table, Dims shape, int64_t row) {
 }
 
 // `turned` is room for a row.
-void rotate(const float* x, const float* cos, const float* sin, Rounding rounding, float* __restrict turned,
+void rotate(const float* x, const float* cos, const float* sin, Element rounding, float* __restrict turned,
             float* __restrict y, int64_t n) {
   const int64_t half = n / 2;
   for (int64_t i = 0; i < n; ++i) y[i] = x[i] * cos[i];
   for (int64_t i = 0; i < half; ++i) turned[i] = -x[half + i] * sin[i];
   for (int64_t i = 0; i < half; ++i) turned[half + i] = x[i] * sin[half + i];
-  round_row(rounding, y, n);
-  round_row(rounding, turned, n);
+  simd().halves.round(rounding, y, n);
+  simd().halves.round(rounding, turned, n);
   for (int64_t i = 0; i < n; ++i) y[i] += turned[i];
 }
 
@@ -33,7 +32,7 @@ void rotate(const float* x, const float* cos, const float* sin, Rounding roundin
 class RotaryEmbedding {
  public:
   explicit RotaryEmbedding(Ort::ConstKernelInfo info)
-      : rounding_(Rounding{info.GetAttribute<int64_t>("rounding")}) {}
+      : rounding_(Element{info.GetAttribute<int64_t>("rounding")}) {}
 
   void compute(const Context& context) const {
     const Operand x = context.input(0), cosines = context.input(1), sines = context.input(2);
@@ -49,7 +48,7 @@ class RotaryEmbedding {
   }
 
  private:
-  Rounding rounding_;
+  Element rounding_;
 };
 
 Registration<RotaryEmbedding> rotary_embedding("RotaryEmbedding");

@@ -3,7 +3,7 @@
 using HalfFloats = float __attribute__((vector_size(2 * kLanes)));
 using Doubles = double __attribute__((vector_size(4 * kLanes)));
 
-constexpr int64_t kStep = kLanes, kHalfStep = kLanes / 2;
+constexpr int64_t kHalfStep = kLanes / 2;
 
 inline Doubles load_as_doubles(const float* from) {
 #ifdef TORCH_ORT_WIDEN

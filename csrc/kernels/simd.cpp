@@ -3,6 +3,8 @@
 #include <c10/util/BFloat16.h>
 #include <c10/util/Half.h>
 
+#include <bit>
+#include <concepts>
 #include <cstdlib>
 #include <cstring>
 #include <limits>
@@ -31,12 +33,16 @@ constexpr size_t kLanes = 8;
 #define TORCH_ORT_WIDEN(from) _mm256_cvtps_pd(_mm_loadu_ps(from))
 #define TORCH_ORT_FROM_HALVES(from) _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)(from)))
 #define TORCH_ORT_FROM_SHORTS(from) _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)(from)))
+#define TORCH_ORT_TO_HALVES(x) _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)
+#define TORCH_ORT_FROM_BYTES(from) _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i*)(from)))
 #define TORCH_ORT_LOAD_SOME(from, count) _mm256_maskload_ps(from, (__m256i)(lane_numbers() < (int)(count)))
 #include "kernels/simd_loops.inc"
 #undef TORCH_ORT_SQRT
 #undef TORCH_ORT_WIDEN
 #undef TORCH_ORT_FROM_HALVES
 #undef TORCH_ORT_FROM_SHORTS
+#undef TORCH_ORT_TO_HALVES
+#undef TORCH_ORT_FROM_BYTES
 #undef TORCH_ORT_LOAD_SOME
 }  // namespace avx2
 #pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl")
@@ -47,6 +53,10 @@ constexpr size_t kLanes = 16;
 #define TORCH_ORT_FROM_HALVES(from) _mm512_maskz_cvtph_ps(0xffff, _mm256_loadu_si256((const __m256i*)(from)))
 #define TORCH_ORT_FROM_SHORTS(from) \
   _mm512_maskz_cvtepu16_epi32(0xffff, _mm256_loadu_si256((const __m256i*)(from)))
+#define TORCH_ORT_TO_HALVES(x) _mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT)
+#define TORCH_ORT_FROM_BYTES(from) _mm512_maskz_cvtepi8_epi32(0xffff, _mm_loadu_si128((const __m128i*)(from)))
+// Of AVX512-BF16, which the compiler must not assume elsewhere.
+#define TORCH_ORT_ADD_PAIRS(sums, a, b) asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b))
 #define TORCH_ORT_LOAD_SOME(from, count) _mm512_maskz_loadu_ps((1 << (count)) - 1, from)
 #define TORCH_ORT_STORE_SOME(to, x, count) _mm512_mask_storeu_ps(to, (1 << (count)) - 1, x)
 #include "kernels/simd_loops.inc"
@@ -54,6 +64,9 @@ constexpr size_t kLanes = 16;
 #undef TORCH_ORT_WIDEN
 #undef TORCH_ORT_FROM_HALVES
 #undef TORCH_ORT_FROM_SHORTS
+#undef TORCH_ORT_TO_HALVES
+#undef TORCH_ORT_FROM_BYTES
+#undef TORCH_ORT_ADD_PAIRS
 #undef TORCH_ORT_LOAD_SOME
 #undef TORCH_ORT_STORE_SOME
 }  // namespace avx512
@@ -76,9 +89,17 @@ InstructionSet choose() {
 #endif
 }
 
+bool prefers_pairs() {
+#ifdef TORCH_ORT_CAN_RETARGET
+  if (kInstructionSet == InstructionSet::Avx512) return __builtin_cpu_supports("avx512bf16");
+#endif
+  return kInstructionSet == InstructionSet::Baseline;
+}
+
 }  // namespace
 
 const InstructionSet kInstructionSet = choose();
+const bool kPrefersPairs = prefers_pairs();
 
 const Simd& simd() {
 #ifdef TORCH_ORT_CAN_RETARGET

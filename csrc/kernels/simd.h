@@ -20,9 +20,14 @@ enum class InstructionSet { Baseline, Avx2, Avx512 };
 // The best that the CPU has. TORCH_ORT_SIMD=baseline or avx2 chooses a lesser one.
 extern const InstructionSet kInstructionSet;
 
+// Whether `multiply_pairs` is the faster way with bfloat16s: by an instruction of its own, or as the baseline
+// has none to widen them.
+extern const bool kPrefersPairs;
+
 // Loops that are written for any number of lanes, and use as many as the instruction set has.
 struct Simd {
   ElementwiseLoops elementwise;
+  HalfLoops halves;
   RowLoops rows;
   ProductLoops products;
   GateLoops gates;

@@ -3,6 +3,7 @@
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 
+constexpr int64_t kStep = kLanes;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // ln 2 in two parts, the first with so few bits that its product with an exponent is exact.
 constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;

@@ -13,6 +13,7 @@ void bind_compiler(py::module_& module);
 void bind_definitions(py::module_& module);
 void bind_devices(py::module_& module);
 void bind_sessions(py::module_& module);
+void bind_tapes(py::module_& module);
 
 // Holds a Python object for C++ code that may drop it without the GIL.
 inline std::shared_ptr<py::object> hold(py::object object) {

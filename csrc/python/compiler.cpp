@@ -38,7 +38,8 @@ Port read_port(py::handle port) {
   static const std::map<std::string, Port::Kind> kinds = {
       {"read", Port::Kind::Read},     {"numbers", Port::Kind::Numbers}, {"whole", Port::Kind::Whole},
       {"update", Port::Kind::Update}, {"patch", Port::Kind::Patch},     {"temporary", Port::Kind::Temporary},
-      {"checks", Port::Kind::Checks}};
+      {"checks", Port::Kind::Checks}, {"codes", Port::Kind::Codes},     {"room", Port::Kind::Room},
+      {"grown", Port::Kind::Grown}};
   return {kinds.at(field<std::string>(port, "kind")),
           field<std::string>(port, "name"),
           field<c10::ScalarType>(port, "dtype"),
@@ -47,7 +48,8 @@ Port read_port(py::handle port) {
           field<int>(port, "slot"),
           field<int>(port, "offset"),
           field<std::vector<int>>(port, "numbers"),
-          field<std::vector<bool>>(port, "are_floats")};
+          field<std::vector<bool>>(port, "are_floats"),
+          field<int>(port, "partner")};
 }
 
 // As a C++ exception, which unlike a Python one can be thrown again at each read.
@@ -88,10 +90,10 @@ auto in_flush(const Function& function) {
 }
 
 // The bytes of a buffer, or None if it has never held any.
-py::object contents_of(const Buffer& buffer) {
+py::object contents_of(Buffer& buffer) {
   Lock lock;
-  if (!buffer.block) return py::none();
-  return py::bytes(copy_to(Memory::host(), buffer.block, buffer.nbytes).data(), buffer.nbytes);
+  if (!buffer.has_memory()) return py::none();
+  return py::bytes(copy_to(Memory::host(), buffer.contents(), buffer.nbytes).data(), buffer.nbytes);
 }
 
 void run_signal_handlers() {

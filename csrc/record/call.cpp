@@ -14,6 +14,7 @@
 #include "record/joining.h"
 #include "record/shapes.h"
 #include "record/submit.h"
+#include "record/tape.h"
 #include "runtime/lock.h"
 #include "runtime/types.h"
 
@@ -117,7 +118,14 @@ void submit(Arguments& call, std::shared_ptr<const Outline> outline, const Resul
         {&buffer, needs.size() < record.operand_count ? Access::Read : Access::Write, tensor.scalar_type()});
   }
   for (int operand : record.outline->written) needs[operand].access = Access::Write;
+  if (Recorder* recorder = Recorder::active()) recorder->see(record, call.device, call.tensors);
+  if (call.generator) Recorder::spoil();
   enqueue(call.device, std::move(record), needs);
+}
+
+void count_call(const Overload& overload) {
+  ++*overload.calls;
+  if (Recorder* recorder = Recorder::active()) recorder->see_call(overload.calls);
 }
 
 // Returns false if the op has to fall back.
@@ -164,7 +172,7 @@ bool record_call(const Overload& overload, const Stack& given, Stack& stack, Res
   }
   if (!outline || DryRun::active()) return true;
   for (int operand : outline->written) at::assert_no_internal_overlap(call.tensors[operand]);
-  ++*overload.calls;
+  count_call(overload);
   submit(call, std::move(outline), results);
   return true;
 }
@@ -179,7 +187,7 @@ bool run_composite(const Overload& overload, const Stack& given, Stack& stack, R
     results[i].copy_(value);
   }
   Lock lock;
-  ++*overload.calls;
+  count_call(overload);
   return true;
 }
 

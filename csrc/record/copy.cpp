@@ -14,6 +14,7 @@
 #include "device/recovery.h"
 #include "device/tensors.h"
 #include "record/submit.h"
+#include "record/tape.h"
 #include "runtime/lock.h"
 #include "runtime/types.h"
 
@@ -77,6 +78,7 @@ void write(const at::Tensor& destination, const at::Tensor& source) {
     return record_copy(destination, staged);
   }
   if (is_queued) flush_for(buffer, Access::Write, "upload");
+  if (Recorder* recorder = Recorder::active()) recorder->see_upload(buffer);
   const Block& block = buffer.contents();
   if (block.memory().is_host()) {
     copy_on_host(view_in(block, destination, buffer.nbytes), source);

@@ -12,6 +12,7 @@
 #include "record/modes.h"
 #include "record/operands.h"
 #include "record/overlap.h"
+#include "record/tape.h"
 #include "runtime/lock.h"
 #include "runtime/stats.h"
 
@@ -38,6 +39,7 @@ void count(const std::string& name, const std::vector<at::Tensor>& tensors) {
   static auto& warned = *new std::set<std::string>;
   Lock lock;
   ++stats().fallbacks[name];
+  Recorder::spoil();
   if (warned.insert(name).second) {
     TORCH_WARN(name, "(", dtypes, ") cannot run on ONNX Runtime and falls back to PyTorch's CPU kernels.");
   }

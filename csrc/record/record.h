@@ -6,6 +6,8 @@
 
 namespace torch_ort {
 
+struct Tape;
+
 // It holds buffers and copies of layouts, never tensors: one more reference would make autograd clone a
 // gradient, and `t_` or `resize_` would change a queued operand.
 struct Record {
@@ -20,6 +22,8 @@ struct Record {
   Numbers numbers;
   size_t written_bytes = 0;
   Origin origin;
+  // If it stands for all the records of a tape. Its numbers are then their random keys.
+  std::shared_ptr<Tape> tape;
 
   template <class Function>
   void for_each_written(const Function& function) const {

@@ -22,15 +22,6 @@ bool is_number(const IValue& x) { return x.isInt() || x.isDouble() || x.isBool()
 
 bool is_host_number(const at::Tensor& tensor) { return tensor.is_cpu() && tensor.dim() == 0; }
 
-// "high" and "medium" lower both. The older getter throws if a program has also set one of them by itself.
-bool may_approximate() {
-  auto is_lowered = [](at::Float32Backend backend) {
-    at::Float32Precision precision = at::globalContext().float32Precision(backend, at::Float32Op::MATMUL);
-    return precision == at::Float32Precision::TF32 || precision == at::Float32Precision::BF16;
-  };
-  return is_lowered(at::Float32Backend::MKLDNN) && is_lowered(at::Float32Backend::CUDA);
-}
-
 // The walk that fills an Arguments and builds the key of its signature.
 struct Walk {
   Arguments& call;
@@ -153,6 +144,15 @@ c10::DeviceIndex common_device(const Definition& definition, torch::jit::Stack& 
 }
 
 }  // namespace
+
+// "high" and "medium" lower both. The older getter throws if a program has also set one of them by itself.
+bool may_approximate() {
+  auto is_lowered = [](at::Float32Backend backend) {
+    at::Float32Precision precision = at::globalContext().float32Precision(backend, at::Float32Op::MATMUL);
+    return precision == at::Float32Precision::TF32 || precision == at::Float32Precision::BF16;
+  };
+  return is_lowered(at::Float32Backend::MKLDNN) && is_lowered(at::Float32Backend::CUDA);
+}
 
 void append_layout(Numbers& numbers, const at::Tensor& tensor) {
   at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();

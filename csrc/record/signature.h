@@ -92,6 +92,9 @@ struct Arguments {
 inline std::vector<Kind> (*parameter_kinds)(int lowering);
 inline Outline (*compile_outline)(const Signature& signature, const TensorTypes& meta_types, Words numbers);
 
+// Whether `torch.set_float32_matmul_precision` is "high" or "medium".
+bool may_approximate();
+
 // Appends a tensor's sizes, strides, offset and the number of elements in its storage.
 void append_layout(Numbers& numbers, const at::Tensor& tensor);
 

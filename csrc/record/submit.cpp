@@ -3,14 +3,13 @@
 #include <bitset>
 
 #include "record/modes.h"
+#include "record/tape.h"
 #include "runtime/lock.h"
 
 namespace torch_ort {
 namespace {
 
 constexpr size_t kMostUploadedBytes = 64 << 20, kLargeUploadBytes = 1 << 20;
-// One graph cannot be interrupted, so the work in it is bounded too.
-constexpr size_t kMostWrittenBytes = size_t{2} << 30;
 
 Queue& own_queue(c10::DeviceIndex device) { return queue_of(device, current_origin().thread); }
 
@@ -60,6 +59,7 @@ const bool hooks_set = [] {
     failures_on(device).raise();
   };
   flush_for = [](Buffer& buffer, Access access, const char* reason) {
+    Recorder::spoil();
     flush_own(buffer.device, reason);
     Need need{&buffer, access};
     make_way({&need, 1}, nullptr);
@@ -72,6 +72,8 @@ const bool hooks_set = [] {
 }();
 
 }  // namespace
+
+size_t most_written_bytes() { return std::min(size_t{2} << 30, host_capacity() / 4); }
 
 void flush_own(c10::DeviceIndex device, const char* reason) { run_own_and_raise(device, reason); }
 
@@ -89,6 +91,8 @@ void enqueue(c10::DeviceIndex device, Record&& record, Needs needs) {
   } while (make_way(needs, queue));
   note_uses(needs, *queue);
   queue->written += record.written_bytes;
+  // What a product may do as it reads is not to be parted from it.
+  const size_t budget = most_written_bytes() * (record.outline->role == Role::Prelude ? 2 : 1);
   queue->records.push_back(std::move(record));
   if (at_once) {
     finish_round(*queue, queue->gathering, at_once, Manner::Immediate);
@@ -96,7 +100,7 @@ void enqueue(c10::DeviceIndex device, Record&& record, Needs needs) {
   } else if (queue->records.size() >= kMostRecords) {
     flush_own(device, "queue full");
   } else {
-    keep_within(std::min(kMostWrittenBytes, host_capacity() / 4), &Queue::written, *queue, "queue full");
+    keep_within(budget, &Queue::written, *queue, "queue full");
   }
 }
 
@@ -110,6 +114,7 @@ void note_upload(c10::DeviceIndex device, size_t nbytes) {
 
 Reservation::Reservation(Needs needs, const char* reason) {
   if (needs.empty()) return;
+  Recorder::spoil();
   std::bitset<kMaxDevices> devices;
   for (const Need& need : needs) devices.set(need.buffer->device);
   c10::DeviceIndex last = 0;

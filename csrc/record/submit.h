@@ -10,6 +10,9 @@ namespace torch_ort {
 // Runs the op at once in immediate mode, or if it touches memory that is shared. Needs the Lock.
 void enqueue(c10::DeviceIndex device, Record&& record, Needs needs);
 
+// One graph cannot be interrupted, so the work that waits is bounded too.
+size_t most_written_bytes();
+
 // Bounds the memory that queued ops keep alive. Call it before an upload. Needs the Lock.
 void note_upload(c10::DeviceIndex device, size_t nbytes);
 

@@ -19,6 +19,7 @@ from ..passes.draft import Draft
 from ..passes.legalize import is_float32
 from ..primitives.convolution import Convolution, ConvolutionInputGradient, ConvolutionWeightGradient
 from ..primitives.matrix_products import Linear
+from ..primitives.quantized import Dequantize
 from .pipeline import make_standard
 
 
@@ -27,7 +28,7 @@ class Role(enum.IntEnum):
 
     PLAIN = 0
     PRELUDE = 1
-    """It only pads or casts, which the kernel of a product after it may do as it reads."""
+    """It only pads, casts or dequantizes, which the kernel of a product after it may do as it reads."""
     PRODUCT = 2
     """Its kernel reads whole operands from memory, so a cut before it costs nothing."""
 
@@ -59,7 +60,8 @@ def compile_outline(description: Description, words: Sequence[int]) -> Outline:
     call = Call(g, description, symbols_of(g, words))
     try:
         outs = call.lower([g.value(view.dtype, view.shape) for view in call.views])
-        values = [out.value for out in outs if out] + [*g.writes.values()] + [c.failed for c in g.checks]
+        written = [value.cast(call.views[index].dtype) for index, value in g.writes.items()]
+        values = [out.value for out in outs if out] + written + [check.failed for check in g.checks]
         nodes = g.nodes_for(values)
         role = _role(nodes)
         # This raises if ORT lacks a kernel. It has all for float32, so most ops need not be expanded.
@@ -75,6 +77,8 @@ def compile_outline(description: Description, words: Sequence[int]) -> Outline:
 def _role(nodes: Sequence[Node]) -> Role:
     if any(isinstance(node.primitive, _PRODUCTS) for node in nodes):
         return Role.PRODUCT
+    if any(isinstance(node.primitive, Dequantize) for node in nodes):
+        return Role.PRELUDE
     return Role.PRELUDE if {node.op for node in nodes} - {"Transpose"} in ({"Pad"}, {"Cast"}) else Role.PLAIN
 
 

@@ -31,8 +31,9 @@ class Port:
     slot: int = -1
     offset: int = -1
     numbers: list[int] = field(default_factory=list)
-    """The elements of a "numbers" port; the strides of a "patch"."""
+    """The elements of a "numbers" port; the strides of a "patch"; the old and new rows of a "room"."""
     are_floats: list[bool] = field(default_factory=list)
+    partner: int = -1
 
 
 @dataclass
@@ -121,10 +122,16 @@ def _ports(trace: Trace, graph: Draft, code: Code, values: Sequence[Value]) -> l
         elif value in trace.inputs:
             port.slot, offset = trace.inputs[value]
             port.kind, port.offset = "read", code.registers([offset])[0]
+            if value in graph.codes:
+                port.kind, port.shape = "codes", code.registers(graph.codes[value])
         elif value.numbers is not None:
             port.kind, port.on_host, port.numbers = "numbers", True, code.registers(value.numbers)
             port.are_floats = [isinstance(hint(n), float) for n in value.numbers]
         elif graph.is_output(value):
             port.kind, port.on_host = "checks", True
         ports.append(port)
+    for grown, (room, *rows) in graph.grown.items():
+        first, second = values.index(room), values.index(grown)
+        ports[first].kind, ports[first].partner, ports[first].numbers = "room", second, code.registers(rows)
+        ports[second].kind, ports[second].partner = "grown", first
     return ports

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 from .. import _C
-from ..graph import EditableGraph, Node, Primitive, Value
+from ..graph import EditableGraph, Int, Node, Primitive, Value, hint
 from ..lower import Graph
 from ..lower.storage import Input
 from .constants import Constants, Frozen
@@ -19,6 +19,14 @@ class Part(NamedTuple):
     nodes: list[Node]
     on_cpu: bool = False
     """Runs on ORT's CPU provider, whatever the device's own."""
+
+
+class Growth(NamedTuple):
+    """How a storage comes of another with more rows, in room that the other has (csrc/execute/growing.h)."""
+
+    room: Value
+    old_rows: Int
+    new_rows: Int
 
 
 class Sizes(enum.IntEnum):
@@ -48,11 +56,11 @@ class Draft(EditableGraph):
         self,
         g: Graph,
         outputs: Iterable[Value],
-        inputs: Mapping[Value, Input] | None = None,
+        inputs: dict[Value, Input] | None = None,
         whole_writes: Mapping[int, int] | None = None,
     ) -> None:
         super().__init__(g, outputs)
-        self.inputs = inputs or {}
+        self.inputs = {} if inputs is None else inputs
         self.whole_writes = whole_writes or {}
         """By the position of an output, the slot whose whole storage it becomes, whatever its shape."""
         self.frozen: Frozen = {}
@@ -64,6 +72,17 @@ class Draft(EditableGraph):
         self.parts: list[Part] = []
         self.in_place: set[Value] = set()
         """The outputs that are computed in the memory that they replace."""
+        self.grown: dict[Value, Growth] = {}
+        self.codes: dict[Value, Sequence[Int]] = {}
+        """Inputs that may be given with four bits for each element, and their shapes with eight."""
+
+    def input_like(self, value: Value, unknown_dim: int) -> Value:
+        """Another input from where `value` is, for a storage that may be held in another form."""
+        shape = list(value.shape)
+        shape[unknown_dim] = self.g.symbols.unknown(hint(shape[unknown_dim]))
+        other = self.g.value(value.dtype, shape)
+        self.inputs[other] = self.inputs[value]
+        return other
 
 
 Pass: TypeAlias = Callable[[Draft], None]

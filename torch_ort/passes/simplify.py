@@ -16,6 +16,8 @@ def simplify(graph: Draft) -> None:
             graph.replace(
                 {result: source.permute(node.attrs["perm"]) if is_transpose else source.reshape(result.shape)}
             )
+        elif node.op == "Transpose" and source.made_by("Cast") and source.source("Cast").made_by("Transpose"):
+            graph.replace({result: source.source("Cast").permute(node.attrs["perm"]).cast(source.dtype)})
     for node in reversed(list(graph.each("Concat"))):
         if node in graph and (parts := _parts(graph, node)) != node.operands:
             graph.replace_node(node, graph.g.concat(parts, node.attrs["axis"]))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from ..graph import Int, Number, Value, holds, widened
 from ..graph.shapes import same, volume
 from ..passes.draft import Draft
-from ..primitives.attention import BY_POSITION, PlainAttention
+from ..primitives.attention import BY_POSITION, Attention, PlainAttention
 from ..primitives.indices import Choose
 from ..primitives.matrix_products import BatchProduct, Linear
 from ..primitives.softmax import Softmax
@@ -111,6 +111,19 @@ def _as_heads(matrices: Value, lead: Sequence[Int]) -> Value:
     return matrices.reshape([*lead, *matrices.shape[-2:]])
 
 
+@rewrite(lambda: node(Attention, ...))
+def shared_heads(graph: Draft, y: Value) -> dict[Value, Value] | None:
+    """Keys and values that were repeated for groups of queries are read once."""
+    found, p = y.node, y.primitive(Attention)
+    if found is None or p is None:
+        return None
+    key, value = _without_repeats(p.key, p.value)
+    if key is p.key:
+        return None
+    results = Attention(p.query, key, value, p.mask, p.scale, p.is_causal).outputs
+    return dict(zip(found.outputs, results, strict=True))
+
+
 def _without_repeats(key: Value, value: Value) -> tuple[Value, Value]:
     keys, values = _single_heads(key), _single_heads(value)
     if keys is None or values is None or not holds(keys.shape[1] == values.shape[1]):
@@ -120,6 +133,8 @@ def _without_repeats(key: Value, value: Value) -> tuple[Value, Value]:
 
 def _single_heads(x: Value) -> Value | None:
     """Each head once, if `x` repeats its heads for groups of queries."""
+    if (one := x.source("Expand")) is not x and same(one.shape, [x.shape[0], 1, *x.shape[2:]]):
+        return one
     repeated = x.source("Reshape")
     if repeated.rank != 5 or not repeated.made_by("Expand"):
         return None

@@ -86,6 +86,10 @@ class ScatterSlices(Primitive):
     may_miss: bool = False
     """For a sum: whether an index may be out of range, and then adds nothing."""
 
+    @property
+    def only_moves(self) -> bool:  # type: ignore[override]
+        return self.reduction is None and self.index.rank == 1
+
     def results(self) -> list[Type]:
         return [(self.x.dtype, self.x.shape)]
 

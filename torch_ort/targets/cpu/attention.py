@@ -10,7 +10,7 @@ from ...graph.shapes import inverse
 from ...passes.draft import Draft
 from ...primitives.attention import Attention, AttentionGradients, PlainAttention
 from ...primitives.sums import total
-from .kernels import Results, kernel, rounding_code, takes
+from .kernels import Results, as_stored, element_code, kernel, takes
 
 # The kernel shares out blocks of this many queries, and its product is made for the widths of heads.
 _BLOCK_ROWS, _WIDEST = 96, 256
@@ -52,7 +52,7 @@ def plain_attention(graph: Draft, p: PlainAttention) -> Results:
         numbers,
         p.results(),
         causal=0,
-        rounding=rounding_code(p.rounding),
+        rounding=element_code(p.rounding),
     )
 
 
@@ -80,6 +80,8 @@ def _run(
         mask,
         g.numbers(numbers, torch.float32, [len(numbers)]),
     ]
+    if not vectors:  # The forward kernels read keys and values of 16 bits.
+        inputs[1:3] = map(as_stored, inputs[1:3])
     return kernel(op, inputs, results, orders=[dim for order in orders for dim in order], **attributes)
 
 

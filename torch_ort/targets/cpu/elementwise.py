@@ -8,15 +8,16 @@ from itertools import pairwise
 import torch
 
 from ... import _C
-from ...graph import Builder, EditableGraph, Node, Value, holds
+from ...graph import HALVES, Builder, EditableGraph, Node, Value, holds
 from ...graph.shapes import same
 from ...passes.draft import Draft
-from .kernels import DOMAIN
+from .kernels import DOMAIN, as_stored, element_code
 from .slices import as_view
 
 GROUP = "Elementwise"
 _OPCODES = {name: code for code, name in enumerate(_C.elementwise_opcodes())}
 _DTYPES = (torch.float32, torch.bool)
+_CASTS = {torch.float32: "Cast", torch.bool: "ToBool", torch.float16: "ToHalf", torch.bfloat16: "ToBFloat16"}
 # Alone and without broadcasting, these are as fast in ORT's own kernels, and as safe in place.
 PLAIN = frozenset({"Add", "Sub", "Mul", "Div", "Relu"})
 _Read = Callable[[Value], list[Value]]
@@ -28,11 +29,20 @@ def _can_join(node: Node) -> bool:
         return False
     if len(node.inputs) != {"Max": 2, "Min": 2, "Clip": 3}.get(node.op, len(node.inputs)):
         return False
-    return all(v.dtype in _DTYPES for v in (*node.operands, *node.outputs))
+    if node.op == "Cast" and (dtypes := (node.operands[0].dtype, node.outputs[0].dtype))[1] in HALVES:
+        return dtypes[0] == torch.float32
+    return _undoes_cast(node) or all(v.dtype in _DTYPES for v in (*node.operands, *node.outputs))
+
+
+def _undoes_cast(node: Node) -> bool:
+    """Whether it widens what has just been rounded. Other 16-bit floats are widened as they are read."""
+    narrow = node.operands[0]
+    is_widening = node.op == "Cast" and narrow.dtype in HALVES and node.outputs[0].dtype == torch.float32
+    return is_widening and narrow.source("Cast").dtype == torch.float32
 
 
 def group_elementwise(graph: Draft) -> None:
-    _group(graph, (), lambda value: as_view(graph, value))
+    _group(graph, (), lambda value: as_view(graph, as_stored(value)))
 
 
 def is_viewed(node: Node, value: Value) -> bool:
@@ -71,7 +81,8 @@ def _group(graph: EditableGraph, leave: Collection[Node], read: _Read) -> None:
             inside, members = set(members), sorted(members, key=position.__getitem__)
             values = [member.outputs[0] for member in members]
             results = [v for v in values if graph.is_output(v) or not inside.issuperset(graph.users(v))]
-            graph.take_over(_kernel(graph.g, members, results, read))
+            if results:  # A cast has none left if another group has come to read its operand.
+                graph.take_over(_kernel(graph.g, members, results, read))
 
 
 def _same_extent(a: Node, b: Node) -> bool:
@@ -103,7 +114,7 @@ def _kernel(g: Builder, members: Sequence[Node], results: Sequence[Value], read:
             registers[result] = free.pop() if free else count
             count = max(count, registers[result] + 1)
         free += {registers[v] for v in member.operands if last_read[v] is member and registers[v] >= fixed}
-        op = "ToBool" if member.op == "Cast" and result.dtype == torch.bool else member.op
+        op = _CASTS[result.dtype] if member.op == "Cast" else member.op
         code += [_OPCODES[op], registers[result], *(reads * 3)[:3]]
     numbers = [n != 0 if v.dtype == torch.bool else n for v in scalars for n in v.numbers or ()] or [0]
     inputs = [value for tensor in tensors for value in read(tensor)]
@@ -114,5 +125,6 @@ def _kernel(g: Builder, members: Sequence[Node], results: Sequence[Value], read:
         "scalars": len(scalars),
         "registers": count,
         "bool_results": [int(v.dtype == torch.bool) for v in results],
+        "elements": [element_code(v.dtype) for v in results],
     }
     return node

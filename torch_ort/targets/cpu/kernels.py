@@ -51,7 +51,7 @@ def with_optional_outputs(results: list[Value]) -> list[Value]:
 def as_stored(x: Value) -> Value:
     """For a kernel that widens floats of 16 bits as it reads them."""
     narrow = x.source("Cast")
-    return narrow if narrow.dtype in HALVES else x
+    return narrow if narrow.dtype in HALVES and x.dtype == torch.float32 else x
 
 
 def as_tables(x: Value, first: int, last: int | None = None) -> Value:
@@ -60,9 +60,9 @@ def as_tables(x: Value, first: int, last: int | None = None) -> Value:
     return x.reshape([volume(x.shape[:first]), volume(x.shape[first:end]), volume(x.shape[end:])])
 
 
-def rounding_code(dtype: torch.dtype) -> int:
-    """As csrc/kernels/rounding.h has it."""
-    return (torch.float32, torch.float16, torch.bfloat16).index(dtype)
+def element_code(dtype: torch.dtype) -> int:
+    """As csrc/kernels/halves.h has it. What has no 16 bits counts as float32."""
+    return {torch.float16: 1, torch.bfloat16: 2}.get(dtype, 0)
 
 
 @takes(NamedKernel)

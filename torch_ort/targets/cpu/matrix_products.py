@@ -7,6 +7,7 @@ from ...graph.shapes import same
 from ...passes.draft import Draft
 from ...primitives.matrix_products import BatchProduct, Linear, uncover
 from .kernels import Results, as_stored, kernel, takes
+from .quantized import quantized_product
 
 _CONTRIB = "com.microsoft"
 # The orders of a batch's dims that FusedMatMul reads in place, with its flags `trans` and `transBatch`.
@@ -16,6 +17,8 @@ _READABLE_ORDERS = {(0, 2, 1): (1, 0), (1, 0, 2): (0, 1), (1, 2, 0): (1, 1)}
 @takes(Linear)
 def linear(graph: Draft, p: Linear) -> Results:
     """ORT's Gemm is fast only on a packed copy of a weight. Ours reads it in place, in 16 bits too."""
+    if (results := quantized_product(graph, p)) is not None:
+        return results
     (a, b, *addend), flags = p.as_gemm()
     return kernel("Gemm", [as_stored(a), as_stored(b), *addend], p.results(), **flags)
 

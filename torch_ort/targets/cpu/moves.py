@@ -32,7 +32,11 @@ def gather_slices(graph: Draft, p: GatherSlices) -> Results:
 @takes(ScatterSlices)
 def scatter_slices(graph: Draft, p: ScatterSlices) -> Results:
     """Rows that are gathered, weighed and summed, such as messages or bags of words, are never stored."""
-    if p.x.dtype not in (torch.float32, torch.int64):
+    is_update = p.x in graph.inputs and graph.inputs[p.x].slot in graph.whole_writes.values()
+    is_reducible = p.x.dtype in (torch.float32, torch.int64)
+    if p.only_moves and (is_update or not is_reducible):
+        return kernel("WriteRows", [p.x, p.source, p.index], p.results(), dim=p.dim)
+    if not is_reducible:
         return None
     source, factors = _weighed(graph, p)
     rows, picks = _gathered(source, p.dim)

@@ -19,7 +19,7 @@ from ...primitives.rotary import RotaryEmbedding
 from ...primitives.softmax import SafeSoftmax, Softmax, SoftmaxGradient
 from ...primitives.sums import Sum, in_stored_order, reduced_shape
 from .columns import extreme
-from .kernels import Results, kernel, rounding_code, takes, with_optional_outputs
+from .kernels import Results, element_code, kernel, takes, with_optional_outputs
 
 
 @takes(Sum)
@@ -55,7 +55,7 @@ def group_norm_gradients(graph: Draft, p: GroupNormGradients) -> Results:
 @takes(RmsNorm)
 def rms_norm(graph: Draft, p: RmsNorm) -> Results:
     inputs = [p.x, graph.g.scalar(p.eps, torch.float32), *p.operands[1:]]
-    return with_optional_outputs(kernel("RMSNorm", inputs, p.results(), rounding=rounding_code(p.rounding)))
+    return with_optional_outputs(kernel("RMSNorm", inputs, p.results(), rounding=element_code(p.rounding)))
 
 
 @takes(ChannelMoments)
@@ -92,4 +92,4 @@ def softmax_gradient(graph: Draft, p: SoftmaxGradient) -> Results:
 
 @takes(RotaryEmbedding)
 def rotary_embedding(graph: Draft, p: RotaryEmbedding) -> Results:
-    return kernel("RotaryEmbedding", p.operands, p.results(), rounding=rounding_code(p.rounding))
+    return kernel("RotaryEmbedding", p.operands, p.results(), rounding=element_code(p.rounding))

@@ -7,6 +7,8 @@ from ...passes.draft import Draft, Pass
 from ...passes.fences import fence_casts
 from ..generic import Target
 from . import kernels
+from .caches import read_caches_in_place
+from .casts import absorb_casts
 from .elementwise import group_elementwise, group_in_model
 from .filtering import choose_filtering, keep_channels_first
 from .matrix_products import read_transposed_in_place
@@ -33,6 +35,8 @@ class Cpu(Target):
             keep_channels_first,
             choose_winograd,
             choose_filtering,
+            read_caches_in_place,
+            absorb_casts,
             group_elementwise,
             read_by_strides,
             fence_casts,

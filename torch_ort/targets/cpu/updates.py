@@ -1,4 +1,4 @@
-"""Updates weights and optimizer state in their own memory."""
+"""Updates weights, optimizer state and caches in their own memory."""
 
 from collections import defaultdict
 
@@ -8,6 +8,8 @@ from ...graph import Node, Value
 from ...graph.shapes import same
 from ...passes.draft import Draft, Part
 from .elementwise import GROUP, PLAIN, is_viewed
+
+_ROWS = "WriteRows"
 
 
 def split_updates(graph: Draft) -> None:
@@ -19,14 +21,17 @@ def split_updates(graph: Draft) -> None:
 
     def overwrites(node: Node, value: Value) -> bool:
         own = [v for v in node.operands if v in graph.inputs and graph.inputs[v].slot == slots[value]]
+        if node.op == _ROWS:
+            return own == node.operands[:1]
         return bool(own) and all(
             v.dtype == value.dtype and same(v.shape, value.shape) and not is_viewed(node, v) for v in own
         )
 
     updates = [
         node
-        for node in graph.each(GROUP, *PLAIN)
-        if all(v.dtype == torch.float32 and v in slots and not graph.users(v) for v in node.outputs)
+        for node in graph.each(GROUP, *PLAIN, _ROWS)
+        if all(v in slots and not graph.users(v) for v in node.outputs)
+        and (node.op == _ROWS or all(v.dtype == torch.float32 for v in node.outputs))
         and any(overwrites(node, v) for v in node.outputs)
     ]
     readers: dict[int, set[Node]] = defaultdict(set)

@@ -1,8 +1,4 @@
-"""`torch.compile(model, backend="ort")`, which PyTorch finds through an entry point.
-
-Each region that Dynamo captures is recorded and flushed as a whole, so it is fused when it recurs, as any
-flush is, built by the same lowerings as in eager code.
-"""
+"""Compiling a model that is on `cpu`. It runs on the current device, with copies in and out at each call."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,24 +8,13 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
-from .modes import flush_all
+
+def through_device(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    return aot_autograd(fw_compiler=_on_device, bw_compiler=_on_device)(module, example_inputs)
 
 
-def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-    tensors = [x for x in example_inputs if isinstance(x, torch.Tensor)]
-    if all(x.is_cpu for x in tensors):
-        return aot_autograd(fw_compiler=_through_device, bw_compiler=_through_device)(module, example_inputs)
-
-    def run(*inputs: Any) -> Any:
-        outputs = module.forward(*inputs)
-        flush_all("torch.compile")
-        return outputs
-
-    return run
-
-
-def _through_device(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[[list[Any]], Any]:
-    """Runs a functional graph of CPU tensors on the current device, with copies in and out."""
+def _on_device(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[[list[Any]], Any]:
+    """For a functional graph of CPU tensors."""
     device = torch.device("ort")
     for node in module.graph.nodes:
         if node.kwargs.get("device") is not None:

@@ -1,0 +1,16 @@
+"""`torch.compile(model, backend="ort")`, which PyTorch finds through an entry point."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from .host_models import through_device
+from .region import Region
+
+
+def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+    if all(x.is_cpu for x in example_inputs if isinstance(x, torch.Tensor)):
+        return through_device(module, example_inputs)
+    return Region(module, example_inputs).call
