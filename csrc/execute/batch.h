@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "record/record.h"
+#include "record/failures.h"
 
 namespace torch_ort {
 
@@ -11,6 +11,10 @@ struct Batch {
   // With `keep_all`, results that nothing reads are computed too, so that a lone op needs just one session.
   // The batches that were made since the mark `later` run after this one, and may read its results.
   Batch(std::span<const Record> records, bool keep_all, uint64_t later = UINT64_MAX);
+
+  // For the many records of a tape. Those that are alike in all numbers, as in equal layers, share them, and
+  // so share their symbols in the graph.
+  static Batch sharing_numbers(std::span<const Record> records);
 
   std::span<const Record> records;
   // The distinct buffers, in the order in which the records name them.
@@ -20,19 +24,26 @@ struct Batch {
   // and may be read afterwards.
   c10::SmallVector<int64_t, 24> key;
 
+  // If they share numbers: for each record, the first that has its own.
+  std::vector<int64_t> first_alike;
+
   Words numbers() const { return records.size() == 1 ? Words(records[0].numbers) : Words(joined_); }
-  // For a batch of several records.
-  void set_number(size_t place, int64_t number) { joined_[place] = number; }
+  // Replaces the keys of the random ops, if they share numbers.
+  void set_random_keys(Words keys);
   Words alive() const { return Words(key).last(slots.size()); }
 
  private:
   std::vector<int64_t> joined_;
+  std::vector<size_t> key_places_;
 };
 
 // A new value for Buffer::batch, larger than all before it.
 uint64_t next_mark();
 
-// Removes the records whose results nothing can read, unless they may raise an error.
-void drop_dead(std::vector<Record>& records);
+// Removes the records whose results nothing can read, unless they may raise an error. Those in `after` stay.
+void drop_dead(std::vector<Record>& records, std::span<const Record> after = {});
+
+// Whether an op has failed that may keep some of `batch` from running.
+bool is_touched_by_failure(const Batch& batch, const Failures& failures);
 
 }  // namespace torch_ort

@@ -31,7 +31,7 @@ Executor::Executor(const Provider& provider, bool is_large) {
   if (is_large && provider.is_cpu()) pool_.emplace(/*for_many_ops=*/true);
 }
 
-void Executor::run(const Session& session, const Wiring& wiring, std::span<Binding> bindings) const {
+void Executor::run(const Session& session, const Wiring& wiring, std::span<Binding> bindings) {
   c10::SmallVector<OrtValue*, 256> values;
   size_t nbytes = 0;
   for (const auto* indices : {&wiring.inputs, &wiring.outputs}) {

@@ -59,7 +59,7 @@ class Executor {
   // `is_large` if the sessions are worth keeping the pool awake for, from the first to the last.
   Executor(const Provider& provider, bool is_large);
 
-  void run(const Session& session, const Wiring& wiring, std::span<Binding> bindings) const;
+  static void run(const Session& session, const Wiring& wiring, std::span<Binding> bindings);
 
  private:
   std::optional<Unlocked> unlocked_;

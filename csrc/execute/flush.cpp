@@ -9,6 +9,7 @@
 #include "execute/allowance.h"
 #include "execute/compiler.h"
 #include "execute/freezing.h"
+#include "execute/head_start.h"
 #include "execute/pieces.h"
 #include "execute/playback.h"
 #include "execute/repeats.h"
@@ -61,34 +62,66 @@ class Flush {
 
   void run(bool may_fuse) {
     std::vector<Record>& records = round_.records;
+    const size_t begun = finish_head();
     const bool is_frozen_anyway = modes().stage == Stage::Frozen && manner_ != Manner::Immediate;
     if (records.empty() || (records.size() == 1 && !records[0].tape && !is_frozen_anyway))
       return run_each(records);
-    if (!runs_in_pieces(*provider_)) {
-      if (!may_fuse || !run_together(Batch(records, /*keep_all=*/false), /*must_pay=*/false))
-        run_each(records);
-      return;
-    }
-    earn_allowance(records);
-    for (const Batch& piece : cut_into_pieces(records)) {
-      const std::span<Record> own(records.begin() + (piece.records.data() - records.data()),
-                                  piece.records.size());
-      if (own.data() != records.data()) let_signals_in();
-      if (own[0].tape && !run_tape(piece)) {
-        Playback::spell_out(records);
-        return run_each(records);
-      }
-      if (own[0].tape || (own.size() > 1 && run_together(piece, /*must_pay=*/true))) {
-        std::ranges::for_each(own, retire);
-      } else {
-        run_each(own);
-      }
-    }
+    if (runs_in_pieces(*provider_)) return run_pieces(begun);
+    if (!may_fuse || !run_together(Batch(records, /*keep_all=*/false), /*must_pay=*/false)) run_each(records);
   }
 
   bool has_failed() const { return last_failure_ != nullptr; }
 
  private:
+  // Puts the records of a head start back before the round's, but for those of the piece that has been
+  // running, if that is now done with. Returns their number.
+  size_t finish_head() {
+    if (!round_.head) return 0;
+    std::vector<Record>& records = round_.records;
+    const size_t own = records.size();
+    begun_ = static_cast<HeadStart&>(*round_.head).end(records);
+    if (!begun_.empty() && begun_.front().run) {
+      const Batch& batch = begun_.front().batch;
+      if (try_to_run(batch.records, [&] { begun_.front().run->finish(batch, provider_); })) {
+        const size_t count = batch.records.size();
+        begun_.pop_front();
+        records.erase(records.begin(), records.begin() + count);
+        for (auto& piece : begun_)
+          piece.batch.records = {piece.batch.records.data() - count, piece.batch.records.size()};
+      }
+    }
+    return records.size() - own;
+  }
+
+  void run_pieces(size_t begun) {
+    std::vector<Record>& records = round_.records;
+    const std::span<Record> rest = std::span(records).subspan(begun);
+    earn_allowance(rest);
+    const std::vector<Batch> pieces = cut_into_pieces(rest);
+    for (const HeadStart::Piece& piece : begun_) run_piece(piece.batch);
+    for (const Batch& piece : pieces) {
+      if (run_piece(piece)) continue;
+      Playback::spell_out(records);
+      return run_each(records);
+    }
+  }
+
+  // Returns false for a tape that could not run as one graph.
+  bool run_piece(const Batch& piece) {
+    std::vector<Record>& records = round_.records;
+    const std::span<Record> own(records.begin() + (piece.records.data() - records.data()),
+                                piece.records.size());
+    if (own.data() != records.data()) let_signals_in();
+    if (own[0].tape ? run_tape(piece) : own.size() > 1 && run_together(piece, /*must_pay=*/true)) {
+      std::ranges::for_each(own, retire);
+    } else if (own[0].tape) {
+      return false;
+    } else {
+      run_each(own);
+    }
+    return true;
+  }
+
   static void retire(Record& record) {
     record.outline = nullptr;
     record.tape = nullptr;
@@ -137,36 +170,28 @@ class Flush {
     last_failure_ = failure;
   }
 
-  bool is_touched_by_failure(const Batch& batch) const {
-    auto is_after_failure = [&](const Record& r) {
-      return failures_.waiting_for(r.origin.thread) != nullptr;
-    };
-    return std::ranges::any_of(batch.records, is_after_failure) ||
-           std::ranges::any_of(batch.slots, [](const Buffer* buffer) { return buffer->failure != nullptr; });
-  }
-
   bool run_together(const Batch& batch, bool must_pay) {
-    if (is_touched_by_failure(batch)) return false;
+    if (is_touched_by_failure(batch, failures_)) return false;
     Choice choice = must_pay ? already_built(batch, *provider_) : Choice();
     if (!choice.run) {
       pool_.reset();
       choice = choose_for_sequence(batch, provider_, must_pay);
     }
     check_in_charge();
-    return choice.run && try_to_run(batch, choice, batch.records);
+    return choice.run && try_to_run(batch.records, [&] { run(batch, choice); });
   }
 
   bool run_tape(const Batch& call) {
-    return !is_touched_by_failure(call) &&
+    return !is_touched_by_failure(call, failures_) &&
            Playback::run_as_one(call.records[0], *provider_, [&](const Batch& batch, const Choice& choice) {
-             return try_to_run(batch, choice, call.records);
+             return try_to_run(call.records, [&] { run(batch, choice); });
            });
   }
 
-  // Returns whether `records`, which `batch` is or stands for, are done with.
-  bool try_to_run(const Batch& batch, const Choice& choice, std::span<const Record> records) {
+  // Returns whether `records` are done with.
+  bool try_to_run(std::span<const Record> records, c10::function_ref<void()> run_all) {
     try {
-      run(batch, choice);
+      run_all();
     } catch (const PartlyUpdated& partly) {
       auto failure = std::make_shared<Failure>(explained(partly.cause, records.back(), *provider_));
       for (const Record& record : records) skip(record, failure);
@@ -231,6 +256,7 @@ class Flush {
   const char* reason_;
   Manner manner_;
   FailurePtr last_failure_;
+  std::deque<HeadStart::Piece> begun_;
   std::optional<std::chrono::steady_clock::time_point> signals_checked_;
   // It stays awake from one large run to the next, but not while Python runs.
   std::optional<AwakePool> pool_;
@@ -247,7 +273,13 @@ bool flush_records(Round& round, c10::DeviceIndex device, const char* reason, Ma
   return flush.has_failed();
 }
 
-const bool hooks_set = (run_records = flush_records, release_stale = drop_stale_constants, true);
+void give_head_start(Queue& queue) {
+  if (runs_in_pieces(*provider_of(queue.device)))
+    HeadStart::advance(queue, /*may_run=*/!observer && !at::hasCallbacks());
+}
+
+const bool hooks_set =
+    (run_records = flush_records, run_ahead = give_head_start, release_stale = drop_stale_constants, true);
 
 }  // namespace
 

@@ -6,8 +6,6 @@
 namespace torch_ort {
 namespace {
 
-// How many ops on each side of a place tell what kind of place it is.
-constexpr size_t kNeighbours = 6;
 // How far on each side links are looked for: past the update of one parameter.
 constexpr size_t kReach = 12;
 
@@ -50,13 +48,6 @@ void gather_chains(std::span<Record> records) {
   }
 }
 
-// Whether a product begins at `place`, with the ops that its kernel does on the way.
-bool begins_product(std::span<const Record> records, size_t place) {
-  if (records[place - 1].outline->role == Role::Prelude) return false;
-  while (place + 1 < records.size() && records[place].outline->role == Role::Prelude) ++place;
-  return records[place].outline->role == Role::Product;
-}
-
 // How many reads just after `place` are of what was written just before it. A cut sends those through memory.
 size_t count_links(std::span<const Record> records, size_t place) {
   const uint64_t is_recent = next_mark();
@@ -74,6 +65,14 @@ uint64_t hash_around(std::span<const Record> records, size_t place) {
   for (size_t i = place - kNeighbours; i < std::min(place + kNeighbours, records.size()); ++i)
     hash = (hash ^ (hash >> 29) ^ records[i].signature->id) * 0x9e3779b97f4a7c15;
   return hash;
+}
+
+}  // namespace
+
+bool begins_product(std::span<const Record> records, size_t place) {
+  if (records[place - 1].outline->role == Role::Prelude) return false;
+  while (place + 1 < records.size() && records[place].outline->role == Role::Prelude) ++place;
+  return records[place].outline->role == Role::Product;
 }
 
 // Of the places that cost the least fusion, that with the least hash. So equal stretches are cut alike,
@@ -99,9 +98,7 @@ size_t length_of_first_piece(std::span<const Record> records) {
   return best.second;
 }
 
-}  // namespace
-
-std::vector<Batch> cut_into_pieces(std::vector<Record>& records) {
+std::vector<Batch> cut_into_pieces(std::span<Record> records) {
   for (auto first = records.begin(); static_cast<size_t>(records.end() - first) > kLongestPiece;) {
     auto end = std::find_if_not(first, records.end(), may_move);
     if (static_cast<size_t>(end - first) > kLongestPiece) gather_chains({first, end});

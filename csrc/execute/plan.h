@@ -34,7 +34,6 @@ struct Port {
   int slot, offset;
   std::vector<int> numbers;
   std::vector<bool> are_floats;
-  // The other of a Room and its Grown.
   int partner;
 
   bool reads_storage() const { return kind == Kind::Read || kind == Kind::Codes || kind == Kind::Room; }

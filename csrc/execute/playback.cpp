@@ -36,11 +36,10 @@ at::Tensor derived_from(const at::Tensor& relative, const Tape::Output& output) 
 
 Playback::Playback(Tape tape) : Tape(std::move(tape)) {
   Outline outline{.role = Role::Product};
-  size_t place = 0, product_bytes = 0;
+  size_t product_bytes = 0;
   for (const Record& record : records) {
     outline.can_fail |= record.outline->can_fail;
-    if (record.outline->is_random) key_places_.push_back(place);
-    place += record.numbers.size();
+    random_ops_ += record.outline->is_random;
     if (record.outline->role != Role::Prelude) product_bytes += record.written_bytes;
   }
   suits_one_graph_ =
@@ -104,8 +103,7 @@ bool Playback::find_graph() {
   if (!suits_one_graph_ || !runs_in_pieces(*provider)) return false;
   if (has_graph_on_ == provider.get()) return true;
   try {
-    if (!choose_for_sequence(Batch(records, /*keep_all=*/false), provider, /*must_pay=*/false).run)
-      return false;
+    if (!choose_for_sequence(Batch::sharing_numbers(records), provider, /*must_pay=*/false).run) return false;
   } catch (const Interrupted& interrupted) {
     std::rethrow_exception(interrupted.cause);
   }
@@ -119,7 +117,7 @@ void Playback::queue_as_one(std::span<const BufferPtr> buffers) {
               .operand_count = operand_count_,
               .written_bytes = kept_bytes_,
               .tape = shared_from_this()};
-  for (size_t i = 0; i < key_places_.size(); ++i) call.numbers.push_back(draw_key(default_generator(device)));
+  for (size_t i = 0; i < random_ops_; ++i) call.numbers.push_back(draw_key(default_generator(device)));
   std::vector<Need> needs;
   needs.reserve(kept_.size());
   call.buffers.reserve(kept_.size());
@@ -152,11 +150,10 @@ bool Playback::run_as_one(const Record& call, Provider& provider,
                           c10::function_ref<bool(const Batch&, const Choice&)> run) {
   auto& self = static_cast<Playback&>(*call.tape);
   std::unique_ptr<Batch> batch = std::move(self.spare_batch_);
-  if (!batch) batch = std::make_unique<Batch>(self.records, /*keep_all=*/false);
+  if (!batch) batch = std::make_unique<Batch>(Batch::sharing_numbers(self.records));
   auto give_back = c10::make_scope_exit([&] { self.spare_batch_ = std::move(batch); });
   for (size_t i = 0; i < self.kept_.size(); ++i) batch->slots[self.kept_[i]] = call.buffers[i].get();
-  for (size_t i = 0; i < self.key_places_.size(); ++i)
-    batch->set_number(self.key_places_[i], call.numbers[i]);
+  batch->set_random_keys(call.numbers);
   const Choice choice = already_built(*batch, provider);
   if (!choice.run) self.has_graph_on_ = nullptr;
   return choice.run && run(*batch, choice);

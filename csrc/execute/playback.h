@@ -32,10 +32,8 @@ class Playback : public Tape, public std::enable_shared_from_this<Playback> {
 
   // The slots that outlast a call, in the order of the single record's buffers, and what that is like.
   std::vector<int> kept_;
-  size_t operand_count_ = 0, kept_bytes_ = 0;
+  size_t operand_count_ = 0, kept_bytes_ = 0, random_ops_ = 0;
   std::shared_ptr<const Outline> outline_;
-  // Where each random op's key is among the numbers of a batch.
-  std::vector<size_t> key_places_;
   bool suits_one_graph_ = false;
   const Provider* has_graph_on_ = nullptr;
   // Of `records`, unless a run has it.

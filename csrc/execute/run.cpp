@@ -98,27 +98,16 @@ void Run::check(const Wiring& wiring) const {
   }
 }
 
-void Run::run_steps(const Batch& batch, const Provider& provider, size_t nbytes,
-                    std::optional<AwakePool>* pool) {
-  auto is_large = [&](const Executable::Step& step) { return step.session.is_large(nbytes); };
-  const Wiring* in_progress = nullptr;
+void Run::run_sessions() noexcept {
   try {
-    // Another provider may use OpenMP itself.
-    if (pool && !*pool && provider.is_cpu() && std::ranges::any_of(executable_.steps(), is_large))
-      pool->emplace(/*for_many_ops=*/true);
-    Executor executor(provider, /*is_large=*/false);
     for (const auto& [session, wiring] : executable_.steps()) {
-      in_progress = &wiring;
-      executor.run(session, wiring, bindings_);
-      in_progress = nullptr;
+      failed_ = &wiring;
+      Executor::run(session, wiring, bindings_);
+      failed_ = nullptr;
       check(wiring);
     }
-  } catch (const std::exception&) {
-    auto is_update = [&](int index) { return ports_[index].kind == Port::Kind::Update; };
-    if (!in_progress || std::ranges::none_of(in_progress->outputs, is_update)) throw;
-    for (int index : in_progress->outputs | std::views::filter(is_update))
-      batch.slots[ports_[index].slot]->version = next_version();
-    throw PartlyUpdated{std::current_exception()};
+  } catch (...) {
+    error_ = std::current_exception();
   }
 }
 
@@ -146,27 +135,53 @@ void Run::commit(size_t index, const Batch& batch, const std::shared_ptr<Provide
   }
 }
 
-void Run::execute(const Batch& batch, const std::shared_ptr<Provider>& provider,
-                  std::optional<AwakePool>* pool) {
-  auto free_blocks = c10::make_scope_exit([&] {
-    for (size_t i = 0; i < ports_.size(); ++i) {
-      if (bindings_[i].block && ports_[i].kind != Port::Kind::Numbers) bindings_[i].block = {};
-      if (bindings_[i].form) bindings_[i].form = nullptr;
-    }
-  });
-  size_t nbytes = executable_.constant_bytes();
+void Run::free_blocks() {
+  for (size_t i = 0; i < ports_.size(); ++i) {
+    if (bindings_[i].block && ports_[i].kind != Port::Kind::Numbers) bindings_[i].block = {};
+    if (bindings_[i].form) bindings_[i].form = nullptr;
+  }
+}
+
+void Run::bind(const Batch& batch, const std::shared_ptr<Provider>& provider) {
+  auto free_if_refused = c10::make_scope_exit([&] { free_blocks(); });
   // Binding for the provider may move a buffer off the host, so ports that read it there come afterwards.
   for (bool on_host : {false, true}) {
     for (size_t i = 0; i < ports_.size(); ++i) {
-      if (ports_[i].on_host != on_host || executable_.is_constant(i)) continue;
-      bind(i, batch, provider);
-      nbytes += bindings_[i].nbytes;
+      if (ports_[i].on_host == on_host && !executable_.is_constant(i)) bind(i, batch, provider);
     }
   }
-  run_steps(batch, *provider, nbytes, pool);
+  free_if_refused.release();
+}
+
+void Run::finish(const Batch& batch, const std::shared_ptr<Provider>& provider) {
+  auto free_at_end = c10::make_scope_exit([&] { free_blocks(); });
+  if (const std::exception_ptr error = std::exchange(error_, nullptr)) {
+    auto is_update = [&](int index) { return ports_[index].kind == Port::Kind::Update; };
+    if (!failed_ || std::ranges::none_of(failed_->outputs, is_update)) std::rethrow_exception(error);
+    for (int index : failed_->outputs | std::views::filter(is_update))
+      batch.slots[ports_[index].slot]->version = next_version();
+    throw PartlyUpdated{error};
+  }
   for (size_t i = 0; i < ports_.size(); ++i) {
     if (ports_[i].writes_storage()) commit(i, batch, provider);
   }
+}
+
+void Run::execute(const Batch& batch, const std::shared_ptr<Provider>& provider,
+                  std::optional<AwakePool>* pool) {
+  bind(batch, provider);
+  // Another provider may use OpenMP itself.
+  if (pool && !*pool && provider->is_cpu()) {
+    size_t nbytes = executable_.constant_bytes();
+    for (const Binding& binding : bindings_) nbytes += binding.nbytes;
+    auto is_large = [&](const Executable::Step& step) { return step.session.is_large(nbytes); };
+    if (std::ranges::any_of(executable_.steps(), is_large)) pool->emplace(/*for_many_ops=*/true);
+  }
+  {
+    const Executor executor(*provider, /*is_large=*/false);
+    run_sessions();
+  }
+  finish(batch, provider);
 }
 
 RunPool::Loan RunPool::lend(const Batch& batch) {

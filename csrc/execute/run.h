@@ -32,11 +32,17 @@ class Run {
   // If it is large, it leaves the `pool` of the flush that it is part of awake.
   void execute(const Batch& batch, const std::shared_ptr<Provider>& provider, std::optional<AwakePool>* pool);
 
+  // The same in three steps, of which the second needs no Lock. The last throws what that met.
+  void bind(const Batch& batch, const std::shared_ptr<Provider>& provider);
+  void run_sessions() noexcept;
+  void finish(const Batch& batch, const std::shared_ptr<Provider>& provider);
+  bool has_succeeded() const { return !error_; }
+
  private:
   void bind(size_t port, const Batch& batch, const std::shared_ptr<Provider>& provider);
   void bind_codes(size_t port, const Batch& batch, const std::shared_ptr<Provider>& provider);
   void bind_grown(size_t port, const Batch& batch);
-  void run_steps(const Batch& batch, const Provider& provider, size_t nbytes, std::optional<AwakePool>* pool);
+  void free_blocks();
   void check(const Wiring& wiring) const;
   void commit(size_t port, const Batch& batch, const std::shared_ptr<Provider>& provider);
 
@@ -44,6 +50,9 @@ class Run {
   const std::vector<Port>& ports_;
   c10::SmallVector<int64_t, 0> registers_;
   std::vector<Binding> bindings_;
+  std::exception_ptr error_;
+  // That of the session that it came from, if any.
+  const Wiring* failed_ = nullptr;
 };
 
 // An executable with its Runs that no thread is using. One that is used again keeps most of its ORT values.

@@ -18,16 +18,31 @@ std::vector<int64_t> numbers_if_any(Ort::ConstKernelInfo info, const char* name)
   return status.IsOK() ? info.GetAttributes<int64_t>(name) : std::vector<int64_t>();
 }
 
+std::vector<Conversions::Shape> shapes_if_any(Ort::ConstKernelInfo info, const char* name) {
+  const std::vector<int64_t> numbers = numbers_if_any(info, name);
+  std::vector<Conversions::Shape> shapes(numbers.size() / 3);
+  for (const int64_t* next = numbers.data(); auto& [position, first, rank] : shapes)
+    position = *next++, first = *next++, rank = *next++;
+  return shapes;
+}
+
 Block floats_for(int64_t count) { return Memory::host().allocate(count * sizeof(float)); }
 float* floats_in(const Block& block) { return reinterpret_cast<float*>(block.data()); }
 
 }  // namespace
 
-Casts::Casts(Ort::ConstKernelInfo info)
-    : widened(numbers_if_any(info, "widened")), narrowed(numbers_if_any(info, "narrowed")) {}
+Conversions::Conversions(Ort::ConstKernelInfo info)
+    : widened(numbers_if_any(info, "widened")),
+      narrowed(numbers_if_any(info, "narrowed")),
+      input_shapes(shapes_if_any(info, "input_shapes")),
+      output_shapes(shapes_if_any(info, "output_shapes")),
+      input_count(info.GetInputCount() - (input_shapes.size() + output_shapes.size() > 0)) {}
 
-Context::Context(OrtKernelContext* context, const Casts& casts) : context_(context), casts_(casts) {
-  for (size_t index : casts.widened) {
+Context::Context(OrtKernelContext* context, const Conversions& conversions)
+    : context_(context), conversions_(conversions) {
+  if (conversions.input_shapes.size() + conversions.output_shapes.size() > 0)
+    sizes_ = input(conversions.input_count).as<int64_t>();
+  for (size_t index : conversions.widened) {
     const Operand x = input(index);
     float* to = floats_in(widened_.emplace_back(Twin{index, floats_for(product(x.shape))}).floats);
     parallel_for(product(x.shape), 1, [&](int64_t begin, int64_t end) {
@@ -38,7 +53,7 @@ Context::Context(OrtKernelContext* context, const Casts& casts) : context_(conte
 
 void Context::finish() const {
   for (const Twin& twin : to_narrow_) {
-    const Element element{casts_.narrowed[twin.index]};
+    const Element element{conversions_.narrowed[twin.index]};
     parallel_for(twin.count, 1, [&](int64_t begin, int64_t end) {
       void* to = static_cast<char*>(twin.output) + begin * size_of(element);
       simd().halves.narrow(floats_in(twin.floats) + begin, element, to, end - begin);
@@ -46,10 +61,17 @@ void Context::finish() const {
   }
 }
 
+Dims Context::shape_among(const std::vector<Conversions::Shape>& shapes, size_t position,
+                          Dims otherwise) const {
+  const auto found = std::ranges::find(shapes, position, &Conversions::Shape::position);
+  return found == shapes.end() ? otherwise : Dims(sizes_ + found->first, found->rank);
+}
+
 void* Context::output_data(size_t index, Dims shape) const {
+  shape = shape_among(conversions_.output_shapes, index, shape);
   void* data =
       Ort::KernelContext(context_).GetOutput(index, shape.data(), shape.size()).GetTensorMutableRawData();
-  if (casts_.narrowed.empty() || Element{casts_.narrowed[index]} == Element::kFloat) return data;
+  if (conversions_.narrowed.empty() || Element{conversions_.narrowed[index]} == Element::kFloat) return data;
   return to_narrow_.emplace_back(Twin{index, floats_for(product(shape)), data, product(shape)}).floats.data();
 }
 
@@ -62,7 +84,7 @@ Operand Context::input(size_t index) const {
   size_t rank = 0;
   Ort::ThrowOnError(
       Ort::GetApi().GetTensorElementTypeAndShapeDataReference(value, &operand.type, &dims, &rank));
-  operand.shape = {dims, rank};
+  operand.shape = shape_among(conversions_.input_shapes, index, {dims, rank});
   for (const Twin& twin : widened_) {
     if (twin.index == index) return {twin.floats.data(), operand.shape, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT};
   }

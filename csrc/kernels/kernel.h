@@ -42,25 +42,34 @@ struct Operand {
   }
 };
 
-// The casts from and to 16 bits that a node does for its kernel, which then sees float32. They are its
-// attributes, if it has any (torch_ort/targets/cpu/casts.py).
-struct Casts {
-  explicit Casts(Ort::ConstKernelInfo info);
+// The casts and reshapes that a node does around its kernel. They are attributes that it may have
+// (casts.py and reshapes.py in torch_ort/targets/cpu).
+struct Conversions {
+  // The shape of an input or output, as some sizes in the node's last input.
+  struct Shape {
+    size_t position, first, rank;
+  };
 
-  // The positions of inputs, and the Element of each output.
+  explicit Conversions(Ort::ConstKernelInfo info);
+
+  // The inputs of 16 bits that the kernel sees as float32, and the Element of each output.
   std::vector<int64_t> widened, narrowed;
+  // As the kernel sees inputs, and as others see outputs.
+  std::vector<Shape> input_shapes, output_shapes;
+  // Those of the kernel.
+  size_t input_count;
 };
 
 // One run of a kernel.
 class Context {
  public:
-  Context(OrtKernelContext* context, const Casts& casts);
+  Context(OrtKernelContext* context, const Conversions& conversions);
 
   // Rounds the outputs that have 16 bits.
   void finish() const;
 
   OrtKernelContext* handle() const { return context_; }
-  size_t input_count() const { return Ort::KernelContext(context_).GetInputCount(); }
+  size_t input_count() const { return conversions_.input_count; }
   Operand input(size_t index) const;
 
   template <class T = float>
@@ -83,9 +92,11 @@ class Context {
   };
 
   void* output_data(size_t index, Dims shape) const;
+  Dims shape_among(const std::vector<Conversions::Shape>& shapes, size_t position, Dims otherwise) const;
 
   OrtKernelContext* context_;
-  const Casts& casts_;
+  const Conversions& conversions_;
+  const int64_t* sizes_ = nullptr;
   c10::SmallVector<Twin, 4> widened_;
   mutable c10::SmallVector<Twin, 1> to_narrow_;
 };
@@ -120,16 +131,16 @@ class Registration : OrtCustomOp {
 
  private:
   struct Node {
-    explicit Node(Ort::ConstKernelInfo info) : kernel(info), casts(info) {}
+    explicit Node(Ort::ConstKernelInfo info) : kernel(info), conversions(info) {}
 
     void run(OrtKernelContext* handle) const {
-      const Context context(handle, casts);
+      const Context context(handle, conversions);
       kernel.compute(context);
       context.finish();
     }
 
     Kernel kernel;
-    Casts casts;
+    Conversions conversions;
   };
 
   template <class Function>

@@ -30,7 +30,8 @@ class Describer {
       key = slots.data() + slots.size();
     }
     std::vector<bool> alive(batch.alive().begin(), batch.alive().end());
-    return recording_("records"_a = records, "alive"_a = alive, "words"_a = list(batch.numbers()));
+    return recording_("records"_a = records, "alive"_a = alive, "words"_a = list(batch.numbers()),
+                      "first_alike"_a = list(batch.first_alike));
   }
 
  private:

@@ -16,10 +16,13 @@
 #include "record/submit.h"
 #include "record/tape.h"
 #include "runtime/lock.h"
+#include "runtime/mapped_files.h"
 #include "runtime/types.h"
 
 namespace torch_ort {
 namespace {
+
+constexpr size_t kWorthReleasing = 128 << 10;
 
 // `tensor` on the CPU, given its whole storage in host memory.
 at::Tensor view_in(const Block& block, const at::Tensor& tensor, size_t nbytes) {
@@ -88,6 +91,9 @@ void write(const at::Tensor& destination, const at::Tensor& source) {
     copy_on_host(view_in(staged, destination, buffer.nbytes), source);
     copy_bytes(block, staged, buffer.nbytes);
   }
+  if (is_whole && !source.storage().resizable() && source.nbytes() >= kWorthReleasing &&
+      source.is_non_overlapping_and_dense())
+    release_mapped_pages(source.const_data_ptr(), source.nbytes());
   buffer.mark_written(is_whole);
 }
 

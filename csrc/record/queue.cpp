@@ -41,7 +41,7 @@ void run_queue(Queue& queue, const char* reason, Manner manner) {
   if (queue.running) put_back(queue);
   bool may_fuse =
       queue.records.size() < kMostRecords || queue.written > kMostRecords * kLeastBytesPerOpToFuse;
-  queue.uploaded = queue.written = 0;
+  queue.uploaded = queue.written = queue.streamed = 0;
   if (queue.records.empty()) {
     queue.finished = queue.gathering++;
     return;
@@ -70,6 +70,7 @@ Queue& queue_of(c10::DeviceIndex device, uint64_t thread) {
 
 Round::Round(Queue& queue) : queue_(queue), number_(queue.gathering++) {
   records.swap(queue.records);
+  head.swap(queue.head);
   queue.running = &records;
   queue.runner = std::this_thread::get_id();
   ++rounds_on_this_thread;

@@ -9,14 +9,21 @@
 
 namespace torch_ort {
 
+// Records that have been taken from the front of a queue to run early (execute/head_start.h).
+struct QueueHead {
+  virtual ~QueueHead() = default;
+};
+
 // Any thread may run it, one at a time, while its own goes on adding records for the next round.
 struct Queue : Progress {
   c10::DeviceIndex device = 0;
   // As in Origin.
   uint64_t thread = 0;
   std::vector<Record> records;
-  // In bytes, since the last round began.
-  size_t uploaded = 0, written = 0;
+  // There are further records whenever there is a head.
+  std::unique_ptr<QueueHead> head;
+  // In bytes, since the last round began. Those that are streamed are weights that meet only a few rows.
+  size_t uploaded = 0, written = 0, streamed = 0;
   // The records of the round in progress. Python may run a signal handler in the middle of it, and if that
   // flushes too, it takes over those that have not run.
   const std::vector<Record>* running = nullptr;
@@ -45,6 +52,7 @@ class Round {
 
   // One that has run has no outline.
   std::vector<Record> records;
+  std::unique_ptr<QueueHead> head;
 
  private:
   Queue& queue_;
@@ -79,11 +87,14 @@ inline constexpr auto kTimeBetweenSignalChecks = std::chrono::milliseconds(50);
 // Runs the handlers of the signals that have arrived, and may throw Interrupted. The bindings set this hook.
 inline void (*check_signals)();
 
-// execute/flush.cpp sets these two.
+// execute/flush.cpp sets these three.
 
 // Returns whether any op failed. Only an immediate op throws its error.
 inline bool (*run_records)(Round& round, c10::DeviceIndex device, const char* reason, Manner manner,
                            bool may_fuse);
+
+// Lets the first records of a queue begin to run.
+inline void (*run_ahead)(Queue& queue);
 
 // Frees what was built around weights that have since been changed or freed.
 inline void (*release_stale)();

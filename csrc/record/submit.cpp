@@ -1,5 +1,7 @@
 #include "record/submit.h"
 
+#include <c10/core/GradMode.h>
+
 #include <bitset>
 
 #include "record/modes.h"
@@ -10,6 +12,17 @@ namespace torch_ort {
 namespace {
 
 constexpr size_t kMostUploadedBytes = 64 << 20, kLargeUploadBytes = 1 << 20;
+
+constexpr size_t kWeightsPerResult = 32, kStreamedToRunAhead = 4 << 20;
+
+size_t streamed_by(const Record& record) {
+  if (record.outline->role != Role::Product || record.tape || record.origin.in_backward ||
+      c10::GradMode::is_enabled())
+    return 0;
+  const size_t largest =
+      std::ranges::max(record.buffers, {}, [](const BufferPtr& buffer) { return buffer->nbytes; })->nbytes;
+  return largest >= kWeightsPerResult * record.written_bytes ? largest : 0;
+}
 
 Queue& own_queue(c10::DeviceIndex device) { return queue_of(device, current_origin().thread); }
 
@@ -27,7 +40,7 @@ void run_own_and_raise(c10::DeviceIndex device, const char* reason, Manner manne
       finish_round(queue, queue.gathering, reason);
   }
   Queue* own = &queue_of(device, thread);
-  if (own->is_idle()) own->uploaded = own->written = 0;
+  if (own->is_idle()) own->uploaded = own->written = own->streamed = 0;
   // Autograd's thread may add to it meanwhile.
   for (; !own->is_idle(); own = &queue_of(device, thread)) finish_round(*own, own->gathering, reason, manner);
   failures_on(device).raise();
@@ -91,6 +104,7 @@ void enqueue(c10::DeviceIndex device, Record&& record, Needs needs) {
   } while (make_way(needs, queue));
   note_uses(needs, *queue);
   queue->written += record.written_bytes;
+  queue->streamed += streamed_by(record);
   // What a product may do as it reads is not to be parted from it.
   const size_t budget = most_written_bytes() * (record.outline->role == Role::Prelude ? 2 : 1);
   queue->records.push_back(std::move(record));
@@ -100,6 +114,7 @@ void enqueue(c10::DeviceIndex device, Record&& record, Needs needs) {
   } else if (queue->records.size() >= kMostRecords) {
     flush_own(device, "queue full");
   } else {
+    if (queue->streamed >= kStreamedToRunAhead && !queue->running) run_ahead(*queue);
     keep_within(budget, &Queue::written, *queue, "queue full");
   }
 }

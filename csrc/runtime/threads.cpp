@@ -41,21 +41,6 @@ class Parking {
     count_users(-1);
   }
 
-  void release_for_good() {
-    std::lock_guard lock(mutex_);
-    is_ending_ = true;
-    woken_.notify_all();
-  }
-
- private:
-  static constexpr const char *kInputName = "x", *kOutputName = "y";
-
-  // More spinning threads than processors would wait for each other's turns on them.
-  int to_hold() const {
-    if (is_ending_) return 0;
-    return users_ == 0 ? thread_count() - 1 : std::min<int>(users_, thread_count()) - 1;
-  }
-
   void count_users(int change) {
     std::unique_lock lock(mutex_);
     users_ += change;
@@ -70,6 +55,21 @@ class Parking {
       if (!status.IsOK()) hold(this, nullptr, 0, nullptr);
     }
     is_submitting = false;
+  }
+
+  void release_for_good() {
+    std::lock_guard lock(mutex_);
+    is_ending_ = true;
+    woken_.notify_all();
+  }
+
+ private:
+  static constexpr const char *kInputName = "x", *kOutputName = "y";
+
+  // More spinning threads than processors would wait for each other's turns on them.
+  int to_hold() const {
+    if (is_ending_) return 0;
+    return users_ == 0 ? thread_count() - 1 : std::min<int>(users_, thread_count()) - 1;
   }
 
   static OrtValue** as_array(Ort::Value& value) { return reinterpret_cast<OrtValue**>(&value); }
@@ -111,6 +111,12 @@ Parking& parking() {
 }
 
 }  // namespace
+
+void count_pool_users(int change) {
+  if (change != 0) parking().count_users(change);
+}
+
+void leave_pool_to_others() { ++depth; }
 
 AwakePool::AwakePool(bool for_many_ops) {
   if (thread_count() > 1 && depth == 0) {

@@ -21,4 +21,9 @@ class AwakePool {
   std::optional<QuietOpenMp> openmp_;
 };
 
+// For a thread that keeps the count for itself and another: each takes a place as an AwakePool would, and
+// those that it makes after `leave_pool_to_others` do nothing.
+void count_pool_users(int change);
+void leave_pool_to_others();
+
 }  // namespace torch_ort

@@ -34,6 +34,7 @@ class Port:
     """The elements of a "numbers" port; the strides of a "patch"; the old and new rows of a "room"."""
     are_floats: list[bool] = field(default_factory=list)
     partner: int = -1
+    """The "room" of a "grown"."""
 
 
 @dataclass
@@ -130,8 +131,8 @@ def _ports(trace: Trace, graph: Draft, code: Code, values: Sequence[Value]) -> l
         elif graph.is_output(value):
             port.kind, port.on_host = "checks", True
         ports.append(port)
-    for grown, (room, *rows) in graph.grown.items():
-        first, second = values.index(room), values.index(grown)
-        ports[first].kind, ports[first].partner, ports[first].numbers = "room", second, code.registers(rows)
-        ports[second].kind, ports[second].partner = "grown", first
+    for position, (room, *rows) in graph.grown.items():
+        grown = ports[position]
+        grown.kind, grown.partner = "grown", values.index(room)
+        ports[grown.partner].kind, ports[grown.partner].numbers = "room", code.registers(rows)
     return ports

@@ -3,6 +3,7 @@
 Sizes, strides, offsets and scalars are not in a description. They are listed apart, as words.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -63,3 +64,5 @@ class Recording:
     """For each slot, whether these records write its storage, and anything can read it afterwards."""
     words: list[int]
     """Those of each record in turn: integers, or the bits of doubles."""
+    first_alike: Sequence[int] = ()
+    """If given, the first record with the same words as each. Only that one has them listed."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..graph import Value
+from ..graph import Sym, Value
 from .call import Call, symbols_of, take_view
 from .context import Graph
 from .records import Recording
@@ -22,14 +23,33 @@ class Write(NamedTuple):
     """Where the value goes, or None if it is the whole storage."""
 
 
+def _symbols_by_record(g: Graph, recording: Recording) -> Iterator[Callable[[str], Sym]]:
+    """For each record in turn, a function that takes its next word."""
+    take = symbols_of(g, recording.words)
+    if not recording.first_alike:
+        yield from itertools.repeat(take)
+    taken: list[list[Sym]] = []
+
+    def take_and_keep(kind: str) -> Sym:
+        taken[-1].append(take(kind))
+        return taken[-1][-1]
+
+    def take_again(first: int) -> Callable[[str], Sym]:
+        symbols = iter(taken[first])
+        return lambda kind: next(symbols)
+
+    for index, first in enumerate(recording.first_alike):
+        taken.append([])
+        yield take_and_keep if first == index else take_again(first)
+
+
 class Trace:
     def __init__(self, recording: Recording, addressable: bool) -> None:
         """`addressable` says whether a graph can read and write a part of a storage where it lies."""
         self.g = g = Graph()
         self.inputs: dict[Value, Input] = {}
         storages = [Storage(g, slot, addressable, self.inputs) for slot in range(len(recording.alive))]
-        take = symbols_of(g, recording.words)
-        for record in recording.records:
+        for record, take in zip(recording.records, _symbols_by_record(g, recording), strict=False):
             call = Call(g, record.description, take)
             views = [take_view(take, d) if d else None for d in record.destinations]
             self._lower(call, views, [storages[slot] for slot in record.slots])

@@ -72,7 +72,8 @@ class Draft(EditableGraph):
         self.parts: list[Part] = []
         self.in_place: set[Value] = set()
         """The outputs that are computed in the memory that they replace."""
-        self.grown: dict[Value, Growth] = {}
+        self.grown: dict[int, Growth] = {}
+        """By the position of an output."""
         self.codes: dict[Value, Sequence[Int]] = {}
         """Inputs that may be given with four bits for each element, and their shapes with eight."""
 

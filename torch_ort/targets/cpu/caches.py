@@ -60,5 +60,5 @@ def _grow(graph: Draft, place: int) -> Value:
         "AppendRows", [room, rows, graph.g.ints([start])], [(room.dtype, room.shape)], dim=_POSITIONS
     )
     graph.replace_output(place, grown)
-    graph.grown[grown] = Growth(room, start, whole.shape[_POSITIONS])
+    graph.grown[place] = Growth(room, start, whole.shape[_POSITIONS])
     return grown

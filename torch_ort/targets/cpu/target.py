@@ -12,6 +12,7 @@ from .casts import absorb_casts
 from .elementwise import group_elementwise, group_in_model
 from .filtering import choose_filtering, keep_channels_first
 from .matrix_products import read_transposed_in_place
+from .reshapes import absorb_reshapes
 from .slices import read_by_strides
 from .updates import split_updates
 from .winograd import choose_winograd
@@ -39,6 +40,7 @@ class Cpu(Target):
             absorb_casts,
             group_elementwise,
             read_by_strides,
+            absorb_reshapes,
             fence_casts,
             split_updates,
         ]
