@@ -1,21 +1,24 @@
 #include "execute/four_bits.h"
 
+#include <bit>
+#include <span>
+
 namespace torch_ort {
 namespace {
 
 constexpr size_t kHalfBlock = FourBits::kBlock / 2;
 
-// Returns whether all codes fit.
-bool pack_codes(const uint8_t* __restrict codes, uint8_t* __restrict bytes, size_t count) {
-  uint8_t excess[kHalfBlock] = {};
-  for (const uint8_t* end = codes + count; codes < end; codes += FourBits::kBlock, bytes += kHalfBlock) {
-    for (size_t i = 0; i < kHalfBlock; ++i) {
-      const uint8_t low = codes[i], high = codes[kHalfBlock + i];
-      excess[i] |= (low + 8) | (high + 8);
-      bytes[i] = (low & 15) | high << 4;
-    }
-  }
-  return std::ranges::all_of(excess, [](uint8_t bits) { return bits < 16; });
+// Calls `work(byte, low, high)` with the places of each byte of a block, and of the two codes in it.
+template <class Work>
+void for_each_byte(const Work& work) {
+#pragma GCC unroll 16
+  for (size_t byte = 0; byte < kHalfBlock; ++byte) work(byte, byte % 4 * 8 + byte / 4, byte % 4 * 8 + byte / 4 + 4);
+}
+
+bool fit_four_bits(std::span<const uint8_t> codes) {
+  uint8_t bits = 0;
+  for (uint8_t code : codes) bits |= code + 8;
+  return bits < 16;
 }
 
 }  // namespace
@@ -27,12 +30,14 @@ std::shared_ptr<FourBits> FourBits::of(Buffer& buffer, Block& replaced) {
   // Each further try must wait four times as long, so a storage that is read both ways stays as it is.
   const uint64_t reads = ++buffer.reads_as_codes;
   if (!may_change_form || !std::has_single_bit(reads) || std::countr_zero(reads) % 2 == 0) return nullptr;
+  auto* codes = reinterpret_cast<const uint8_t*>(buffer.block.data());
+  if (!fit_four_bits({codes, buffer.nbytes})) return nullptr;
   auto form = std::make_shared<FourBits>();
   form->count_ = buffer.nbytes;
   form->block_ = Memory::host().allocate(buffer.nbytes / 2);
-  if (!pack_codes(reinterpret_cast<uint8_t*>(buffer.block.data()),
-                  reinterpret_cast<uint8_t*>(form->block_.data()), buffer.nbytes))
-    return nullptr;
+  auto* __restrict bytes = reinterpret_cast<uint8_t*>(form->block_.data());
+  for (const uint8_t* end = codes + buffer.nbytes; codes < end; codes += kBlock, bytes += kHalfBlock)
+    for_each_byte([&](size_t byte, size_t low, size_t high) { bytes[byte] = (codes[low] & 15) | codes[high] << 4; });
   replaced = std::move(buffer.block);
   buffer.hold(form);
   return form;
@@ -43,8 +48,9 @@ Block FourBits::unfold(bool) {
   auto* __restrict bytes = reinterpret_cast<const int8_t*>(block_.data());
   auto* __restrict codes = reinterpret_cast<int8_t*>(dense.data());
   for (const int8_t* end = codes + count_; codes < end; codes += kBlock, bytes += kHalfBlock) {
-    for (size_t i = 0; i < kHalfBlock; ++i)
-      codes[i] = static_cast<int8_t>(bytes[i] << 4) >> 4, codes[kHalfBlock + i] = bytes[i] >> 4;
+    for_each_byte([&](size_t byte, size_t low, size_t high) {
+      codes[low] = static_cast<int8_t>(bytes[byte] << 4) >> 4, codes[high] = bytes[byte] >> 4;
+    });
   }
   return dense;
 }

@@ -175,11 +175,15 @@ struct Dots {
     }
   }
 
-  [[gnu::always_inline]] void write(Rows result, bool add) const {
+  [[gnu::always_inline]] float total(int64_t row, int64_t column) const {
+    return fold<float>(sums[row][column], Plus());
+  }
+
+  [[gnu::always_inline]] void write(Rows result, int64_t apart, bool add) const {
 #pragma GCC unroll 16
     for (int64_t i = 0; i < kRows * kColumns; ++i) {
-      float& to = *result.from(i / kColumns, i % kColumns).data;
-      const float sum = fold<float>(sums[i / kColumns][i % kColumns], Plus());
+      float& to = *result.from(i / kColumns, i % kColumns * apart).data;
+      const float sum = total(i / kColumns, i % kColumns);
       to = add ? to + sum : sum;
     }
   }
@@ -187,50 +191,54 @@ struct Dots {
   Floats sums[kRows][kColumns];
 };
 
+// Calls `work(first, apart, count)` on tiles of `count` columns. Those of a tile are far apart, so that each is
+// a stream of its own through memory: four are read a sixth faster than one.
+template <class Work>
+inline void for_each_tile_of(int64_t columns, const Work& work) {
+  const int64_t apart = columns / kDotColumns;
+  for (int64_t j = 0; j < apart; ++j) work(j, apart, std::integral_constant<int64_t, kDotColumns>());
+  for (int64_t j = apart * kDotColumns; j < columns; ++j) work(j, 0, std::integral_constant<int64_t, 1>());
+}
+
+// How far ahead of a stream to fetch.
+constexpr int64_t kBytesAhead = 512;
+
 template <int64_t kRows, int64_t kColumns, class T>
-void dot_tile(const float* a, int64_t down, const T* b, int64_t across, int64_t depth, Rows result,
+void dot_tile(const float* a, int64_t down, const T* b, int64_t across, int64_t apart, int64_t depth, Rows result,
               bool add) {
   Dots<kRows, kColumns> dots;
+  const int64_t stride = across * apart, ahead = across == depth ? kBytesAhead / sizeof(T) : across;
   const auto step = [&](int64_t k, int64_t count) __attribute__((always_inline)) {
     dots.add([&](int64_t i) { return load_some(a + i * down + k, count); },
-             [&](int64_t j) { return load_some(b + j * across + k, count); });
+             [&](int64_t j) { return load_some(b + j * stride + k, count); });
   };
-  // The next tile is fetched in the order of memory, if its columns follow one another.
   constexpr int64_t kLine = 64 / sizeof(T);
-  const int64_t apart = across == depth ? kLine : across, pace = across == depth ? kColumns : 1;
   int64_t k = 0;
   for (; k + kLine <= depth; k += kLine) {
 #pragma GCC unroll 4
-    for (int64_t j = 0; j < kColumns; ++j)
-      __builtin_prefetch(b + kColumns * across + k * pace + j * apart, 0, 2);
+    for (int64_t j = 0; j < kColumns; ++j) __builtin_prefetch(b + j * stride + k + ahead);
 #pragma GCC unroll 4
     for (int64_t i = 0; i < kLine; i += kStep) step(k + i, kStep);
   }
   for (; k + kStep <= depth; k += kStep) step(k, kStep);
   if (k < depth) step(k, depth - k);
-  dots.write(result, add);
+  dots.write(result, apart, add);
 }
 
 template <int64_t kColumns, int64_t kRows = kDotRows, class T>
-void dot_rows(Matrix a, const T* b, int64_t across, Rows result, bool add) {
-  int64_t i = 0;
+[[gnu::always_inline]] inline void dot_rows(const Matrix& a, int64_t i, const T* b, int64_t across, int64_t apart, Rows result, bool add) {
   for (; i + kRows <= a.rows; i += kRows) {
-    dot_tile<kRows, kColumns>(a.floats() + i * a.row_stride, a.row_stride, b, across, a.columns,
+    dot_tile<kRows, kColumns>(a.floats() + i * a.row_stride, a.row_stride, b, across, apart, a.columns,
                               result.from(i, 0), add);
   }
-  if constexpr (kRows > 1) {
-    if (i < a.rows)
-      dot_rows<kColumns, kRows / 2>(a.some_rows({i, a.rows}), b, across, result.from(i, 0), add);
-  }
+  if constexpr (kRows > 1) dot_rows<kColumns, kRows / 2>(a, i, b, across, apart, result, add);
 }
 
 void dot_columns(Matrix a, Matrix b, Rows result, bool add) {
   with_elements(b, [&](const auto* first) {
-    const int64_t across = b.column_stride;
-    int64_t j = 0;
-    for (; j + kDotColumns <= b.columns; j += kDotColumns)
-      dot_rows<kDotColumns>(a, first + j * across, across, result.from(0, j), add);
-    for (; j < b.columns; ++j) dot_rows<1>(a, first + j * across, across, result.from(0, j), add);
+    for_each_tile_of(b.columns, [&](int64_t j, int64_t apart, auto count) {
+      dot_rows<count()>(a, 0, first + j * b.column_stride, b.column_stride, apart, result.from(0, j), add);
+    });
   });
 }
 

@@ -1,4 +1,4 @@
-// Reads quantized weights. Each is computed just as the ops that spell it out would.
+// Reads quantized weights.
 
 constexpr int64_t kCodes = Quantized::kBlock, kHalfOfCodes = kCodes / 2;
 
@@ -12,18 +12,26 @@ inline Ints load_bytes(const int8_t* from) {
 #endif
 }
 
-// A vector of the codes in a block, from a multiple of the lanes.
+// A vector of the four-bit codes in a block, from a multiple of the lanes, each in the top bits of its lane.
+[[gnu::always_inline]] inline Ints load_on_top(const int8_t* block, int first) {
+#ifdef TORCH_ORT_REPEAT_16_BYTES
+  const auto words = (Unsigneds)TORCH_ORT_REPEAT_16_BYTES(block);
+#else
+  Unsigneds words;
+  std::memcpy(&words, block, sizeof words);
+#endif
+  return (Ints)(words << (Unsigneds)(28 - ((first + lane_numbers()) & ~3)));
+}
+
 template <bool kHasFourBits>
-[[gnu::always_inline]] inline Ints load_codes(const int8_t* block, int64_t first) {
-  if constexpr (!kHasFourBits) return load_bytes(block + first);
-  const Ints bytes = load_bytes(block + first % kHalfOfCodes);
-  return first < kHalfOfCodes ? (Ints)((Unsigneds)bytes << 28) >> 28 : bytes >> 4;
+[[gnu::always_inline]] inline Ints load_codes(const int8_t* block, int first) {
+  return kHasFourBits ? load_on_top(block, first) >> 28 : load_bytes(block + first);
 }
 
 inline int code_at(const Quantized& q, int64_t at) {
   if (!q.has_four_bits) return q.codes[at];
-  const int8_t byte = q.codes[at / kCodes * kHalfOfCodes + at % kHalfOfCodes];
-  return (at % kCodes < kHalfOfCodes ? static_cast<int8_t>(byte << 4) : byte) >> 4;
+  const int8_t byte = q.codes[at / kCodes * kHalfOfCodes + at % 4 * 4 + at % kCodes / 8];
+  return (at & 4 ? byte : static_cast<int8_t>(byte << 4)) >> 4;
 }
 
 // Each of these three turns the codes of a group into weights.
@@ -60,7 +68,7 @@ inline void with_formula(const Quantized& q, Range groups, const Function& funct
   };
   if (!q.scales) return function(Unscaled(), std::false_type());
   int8_t any_zero = 0;
-  for (int64_t i = groups.first; q.zeros && i < groups.end; ++i) any_zero |= q.zeros[i];
+  for (int8_t zero : std::span(q.zeros, q.zeros ? groups.end : 0).subspan(q.zeros ? groups.first : 0)) any_zero |= zero;
   if (!any_zero && q.rounding == Element::kFloat) return call(Scaled());
   with_type_of(q.rounding, [&]<class T>(T) { call(Affine<T>()); });
 }
@@ -100,45 +108,95 @@ void copy_quantized(const Matrix& from, Rows to) {
   }
 }
 
-// Its columns are the rows of weights from `first`.
-template <class Formula, bool kHasFourBits, int64_t kRows, int64_t kColumns>
-[[gnu::flatten]] void dot_quantized_tile(const float* a, int64_t down, const Quantized& q, int64_t groups,
-                                         int64_t first, Rows result, bool add) {
-  constexpr int64_t kBytes = kHasFourBits ? kHalfOfCodes : kCodes, kAhead = 4096;
-  const int64_t across = q.row_length / kCodes * kBytes, blocks = q.group / kCodes;
-  const int8_t *codes = q.codes + first * across, *ahead = codes + kColumns * across + kAhead;
+// The rows of weights that are the columns of a tile.
+template <bool kHasFourBits, int64_t kColumns>
+struct CodeStreams {
+  static constexpr int64_t kBytes = kHasFourBits ? kHalfOfCodes : kCodes;
+
+  CodeStreams(const Quantized& q, int64_t groups, int64_t first, int64_t apart)
+      : codes(q.codes + first * (q.row_length / kCodes * kBytes)),
+        stride(apart * (q.row_length / kCodes * kBytes)),
+        first_group(first * groups),
+        groups_apart(apart * groups) {}
+
+  const int8_t* block(int64_t column) const { return codes + column * stride; }
+  int64_t group(int64_t column, int64_t number) const { return first_group + column * groups_apart + number; }
+
+  [[gnu::always_inline]] void next_block() {
+    codes += kBytes;
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kColumns; ++j) __builtin_prefetch(block(j) + kBytesAhead);
+  }
+
+  const int8_t* codes;
+  int64_t stride, first_group, groups_apart;
+};
+
+template <class Formula, int64_t kRows, bool kHasFourBits, int64_t kColumns>
+[[gnu::flatten, gnu::noinline]] void dot_weights(const float* a, int64_t down, const Quantized& q, int64_t groups,
+                                  CodeStreams<kHasFourBits, kColumns> b, Rows result, int64_t apart, bool add) {
   Dots<kRows, kColumns> dots;
   for (int64_t group = 0; group < groups; ++group) {
     Formula weights[kColumns];
 #pragma GCC unroll 4
-    for (int64_t j = 0; j < kColumns; ++j) weights[j] = Formula(q, (first + j) * groups + group);
-    for (int64_t block = 0; block < blocks; ++block, a += kCodes, codes += kBytes) {
-      for (int64_t i = 0; i < kColumns * kBytes; i += 64) __builtin_prefetch(ahead + i, 0, 2);
-      ahead += kColumns * kBytes;
+    for (int64_t j = 0; j < kColumns; ++j) weights[j] = Formula(q, b.group(j, group));
+    for (const float* end = a + q.group; a < end; a += kCodes, b.next_block()) {
 #pragma GCC unroll 8
-      for (int64_t k = 0; k < kCodes; k += kStep) {
+      for (int k = 0; k < kCodes; k += kStep) {
         dots.add([&](int64_t i) { return load(a + i * down + k); },
-                 [&](int64_t j) { return weights[j](load_codes<kHasFourBits>(codes + j * across, k)); });
+                 [&](int64_t j) { return weights[j](load_codes<kHasFourBits>(b.block(j), k)); });
       }
     }
   }
-  dots.write(result, add);
+  dots.write(result, apart, add);
+}
+
+// For one row and `Scaled`, with fewer steps: a block is summed before it is scaled, and four bits stay on top.
+// That gives no finite number where the other way would not, but may overflow. Then it returns false.
+template <bool kHasFourBits, int64_t kColumns>
+[[gnu::flatten, gnu::noinline]] bool dot_blocks(const float* a, const Quantized& q, CodeStreams<kHasFourBits, kColumns> b,
+                                 Rows result, int64_t apart, bool add) {
+  Dots<1, kColumns> dots;
+  const float *scales = q.scales + b.first_group, *end = a + q.row_length;
+  const int64_t group = q.group;
+  for (int64_t left = group; a < end; a += kCodes, b.next_block()) {
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kColumns; ++j) {
+      Floats sum{};
+#pragma GCC unroll 8
+      for (int k = 0; k < kCodes; k += kStep) {
+        const Ints codes = kHasFourBits ? load_on_top(b.block(j), k) & ~0x0fffffff : load_bytes(b.block(j) + k);
+        sum += load(a + k) * Unscaled()(codes);
+      }
+      dots.sums[0][j] += sum * scales[j * b.groups_apart];
+    }
+    if ((left -= kCodes) == 0) left = group, ++scales;
+  }
+  float totals[kColumns], probe = 0;
+#pragma GCC unroll 4
+  for (int64_t j = 0; j < kColumns; ++j) probe += 0 * (totals[j] = dots.total(0, j));
+  for (int64_t j = 0; j < kColumns && probe == 0; ++j) {
+    const float total = totals[j] * (kHasFourBits ? 0x1p-28f : 1);
+    result.data[j * apart] = add ? result.data[j * apart] + total : total;
+  }
+  return probe == 0;
 }
 
 void dot_quantized(Matrix a, Matrix b, Rows result, bool add) {
   const Quantized& q = *b.quantized;
-  const int64_t groups = q.row_length / q.group, first = b.first_code / q.row_length;
+  const int64_t groups = q.row_length / q.group, first = b.first_code / q.row_length, down = a.row_stride;
   const auto dot = [&]<class Formula, bool kHasFourBits>(Formula, std::bool_constant<kHasFourBits>) {
-    for (int64_t j = 0, columns; j < b.columns; j += columns) {
-      columns = j + kDotColumns <= b.columns ? kDotColumns : 1;
-      for (int64_t i = 0, rows; i < a.rows; i += rows) {
-        rows = columns > 1 && i + kDotRows <= a.rows ? kDotRows : 1;
-        const auto tile = rows > 1      ? dot_quantized_tile<Formula, kHasFourBits, kDotRows, kDotColumns>
-                          : columns > 1 ? dot_quantized_tile<Formula, kHasFourBits, 1, kDotColumns>
-                                        : dot_quantized_tile<Formula, kHasFourBits, 1, 1>;
-        tile(a.floats() + i * a.row_stride, a.row_stride, q, groups, first + j, result.from(i, j), add);
+    for_each_tile_of(b.columns, [&](int64_t j, int64_t apart, auto count) {
+      const CodeStreams<kHasFourBits, count()> codes(q, groups, first + j, apart);
+      int64_t i = 0;
+      for (; count() > 1 && i + kDotRows <= a.rows; i += kDotRows)
+        dot_weights<Formula, kDotRows>(a.floats() + i * down, down, q, groups, codes, result.from(i, j), apart, add);
+      for (; i < a.rows; ++i) {
+        const float* row = a.floats() + i * down;
+        if (std::is_same_v<Formula, Scaled> && dot_blocks(row, q, codes, result.from(i, j), apart, add)) continue;
+        dot_weights<Formula, 1>(row, down, q, groups, codes, result.from(i, j), apart, add);
       }
-    }
+    });
   };
   with_formula(q, {first * groups, (first + b.columns) * groups}, dot);
 }

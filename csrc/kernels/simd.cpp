@@ -35,6 +35,7 @@ constexpr size_t kLanes = 8;
 #define TORCH_ORT_FROM_SHORTS(from) _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)(from)))
 #define TORCH_ORT_TO_HALVES(x) _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)
 #define TORCH_ORT_FROM_BYTES(from) _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i*)(from)))
+#define TORCH_ORT_REPEAT_16_BYTES(from) _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i*)(from)))
 #define TORCH_ORT_LOAD_SOME(from, count) _mm256_maskload_ps(from, (__m256i)(lane_numbers() < (int)(count)))
 #include "kernels/simd_loops.inc"
 #undef TORCH_ORT_SQRT
@@ -43,6 +44,7 @@ constexpr size_t kLanes = 8;
 #undef TORCH_ORT_FROM_SHORTS
 #undef TORCH_ORT_TO_HALVES
 #undef TORCH_ORT_FROM_BYTES
+#undef TORCH_ORT_REPEAT_16_BYTES
 #undef TORCH_ORT_LOAD_SOME
 }  // namespace avx2
 #pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl")
@@ -55,6 +57,7 @@ constexpr size_t kLanes = 16;
   _mm512_maskz_cvtepu16_epi32(0xffff, _mm256_loadu_si256((const __m256i*)(from)))
 #define TORCH_ORT_TO_HALVES(x) _mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT)
 #define TORCH_ORT_FROM_BYTES(from) _mm512_maskz_cvtepi8_epi32(0xffff, _mm_loadu_si128((const __m128i*)(from)))
+#define TORCH_ORT_REPEAT_16_BYTES(from) _mm512_maskz_broadcast_i32x4(0xffff, _mm_loadu_si128((const __m128i*)(from)))
 // Of AVX512-BF16, which the compiler must not assume elsewhere.
 #define TORCH_ORT_ADD_PAIRS(sums, a, b) asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b))
 #define TORCH_ORT_LOAD_SOME(from, count) _mm512_maskz_loadu_ps((1 << (count)) - 1, from)
@@ -66,6 +69,7 @@ constexpr size_t kLanes = 16;
 #undef TORCH_ORT_FROM_SHORTS
 #undef TORCH_ORT_TO_HALVES
 #undef TORCH_ORT_FROM_BYTES
+#undef TORCH_ORT_REPEAT_16_BYTES
 #undef TORCH_ORT_ADD_PAIRS
 #undef TORCH_ORT_LOAD_SOME
 #undef TORCH_ORT_STORE_SOME

@@ -10,7 +10,8 @@ from .host_models import through_device
 from .region import Region
 
 
-def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+def backend(module: GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:
+    """The `mode` and `options` that libraries pass on are Inductor's, and change nothing here."""
     if all(x.is_cpu for x in example_inputs if isinstance(x, torch.Tensor)):
         return through_device(module, example_inputs)
     return Region(module, example_inputs).call
