@@ -11,7 +11,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 NATIVE := $(shell find csrc test_execution_provider -name '*.cpp' -o -name '*.inc' -o -name '*.h')
 
-.PHONY: run test webgpu packaging sanitize soak programs bench conformance lint clean
+.PHONY: run test webgpu packaging sanitize soak programs bench bench-tokens conformance lint clean
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
 
@@ -58,6 +58,10 @@ programs: $(VENV)/.dev $(VENV)/.built
 
 bench: $(VENV)/.dev $(VENV)/.built $(OPENVINO_BUILD)
 	$(PY) -m benchmarks $(ARGS)
+	$(if $(ARGS),,$(PY) -m benchmarks.tokens)
+
+bench-tokens: $(VENV)/.dev $(VENV)/.built
+	$(PY) -m benchmarks.tokens $(ARGS)
 
 conformance: $(VENV)/.dev $(VENV)/.built
 	mkdir -p build

@@ -5,18 +5,14 @@ fails or gives a wrong result; a peer that does is only reported.
 """
 
 import argparse
-import contextlib
 import dataclasses
 import json
-import platform
-import re
 import sys
-from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from benchmarks import report
 from benchmarks.arguments import add_size_options, names_among, positive
+from benchmarks.machine import describe_machine
 from benchmarks.measure import Settings, measure
 from benchmarks.results import FORMAT_VERSION
 from benchmarks.sides import BASELINE, SIDES
@@ -50,15 +46,6 @@ def parse_args() -> argparse.Namespace:
     return args
 
 
-def describe_machine() -> dict[str, Any]:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    versions = {}
-    for package in "torch_ort", "torch", "onnxruntime", "onnxruntime-ep-openvino", "transformers":
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return {"processor": model[1] if model else platform.machine(), "versions": versions}
-
-
 def main() -> int:
     args = parse_args()
     settings = Settings(**{field.name: getattr(args, field.name) for field in dataclasses.fields(Settings)})
@@ -67,7 +54,7 @@ def main() -> int:
     logs.mkdir(parents=True, exist_ok=True)
     results: report.Results = {
         "format_version": FORMAT_VERSION,
-        "machine": describe_machine(),
+        "machine": describe_machine("onnxruntime-ep-openvino"),
         "settings": dataclasses.asdict(settings),
         "sides": {side.name: side.title for side in sides},
         "workloads": {},

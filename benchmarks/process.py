@@ -22,7 +22,14 @@ class WorkerTimeout(WorkerError):
 
 
 class Worker:
-    def __init__(self, python: str, loop_arguments: dict[str, Any], log: Path, timeout: float) -> None:
+    def __init__(
+        self,
+        python: str,
+        loop_arguments: dict[str, Any],
+        log: Path,
+        timeout: float,
+        module: str = "benchmarks.worker",
+    ) -> None:
         self._timeout = timeout
         self._allowance = self._seconds_left = math.inf
         # Empty, so that nothing that an earlier process compiled is found. Inductor keeps its precompiled
@@ -32,7 +39,7 @@ class Worker:
         with log.open("w") as stderr:
             # Its own group, so that a signal also reaches the compilers that it starts.
             self._process = subprocess.Popen(
-                [python, "-m", "benchmarks.worker", json.dumps(loop_arguments)],
+                [python, "-m", module, json.dumps(loop_arguments)],
                 cwd=Path(__file__).parents[1],
                 env={"ORT_DISABLE_TELEMETRY": "1", **os.environ, **caches},
                 stdin=subprocess.PIPE,

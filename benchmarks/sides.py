@@ -80,6 +80,12 @@ def ort_high(job: Job) -> Step:
     return ort(job)
 
 
+@side("ort, compiled", applies=lacking("unread"))
+def ort_compiled(job: Job) -> Step:
+    job.compile(functools.partial(torch.compile, backend="ort"))
+    return ort(job)
+
+
 @side("ort, immediate", applies=lacking("unread"), immediate=True)
 def ort_immediate(job: Job) -> Step:
     return ort(job)

@@ -6,6 +6,7 @@ import math
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,24 @@ from benchmarks.workloads import WORKLOADS, Scale
 
 # A larger result is sampled evenly, or its copies would show in the peak memory.
 _MOST_VALUES = 16384
+
+
+def usage() -> dict[str, Any]:
+    """Peak memory so far and, on the ort device or under torch.compile, its counters."""
+    # getrusage would report the parent's peak if that is higher.
+    peak_kib = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    counts: dict[str, Any] = {"peak_bytes": peak_kib * 1024}
+    if torch_ort := sys.modules.get("torch_ort"):
+        stats = torch_ort.stats()
+        counts |= {
+            "runs": stats.runs,
+            "sessions_created": stats.sessions_created,
+            "fallbacks": dict(stats.fallbacks),
+        }
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    if dynamo and (frames := dynamo.counters["frames"])["total"]:
+        counts["wholly_compiled"] = frames["ok"] == frames["total"] and not dynamo.counters["graph_break"]
+    return counts
 
 
 class Loop:
@@ -57,30 +76,16 @@ class Loop:
             step(*batch)
         return (time.perf_counter() - start) / count
 
-    def usage(self) -> dict[str, Any]:
-        """Peak memory so far and, on the ort device or under torch.compile, its counters."""
-        # getrusage would report the parent's peak if that is higher.
-        peak_kib = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
-        usage: dict[str, Any] = {"peak_bytes": peak_kib * 1024}
-        if torch_ort := sys.modules.get("torch_ort"):
-            stats = torch_ort.stats()
-            usage |= {
-                "runs": stats.runs,
-                "sessions_created": stats.sessions_created,
-                "fallbacks": dict(stats.fallbacks),
-            }
-        dynamo = sys.modules.get("torch._dynamo.utils")
-        if dynamo and (frames := dynamo.counters["frames"])["total"]:
-            usage["wholly_compiled"] = frames["ok"] == frames["total"] and not dynamo.counters["graph_break"]
-        return usage
+    usage = staticmethod(usage)
 
 
-def main() -> None:
+def serve(make: Callable[..., Any]) -> None:
+    """Makes an object from the JSON in the first argument, and calls its methods as requests come."""
     # Exporters and providers print, so replies go through a private copy of stdout.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     try:
-        loop = Loop(**json.loads(sys.argv[1]))
+        loop = make(**json.loads(sys.argv[1]))
         for line in sys.stdin:
             method, *arguments = json.loads(line)
             print(json.dumps({"value": getattr(loop, method)(*arguments)}), file=replies, flush=True)
@@ -92,4 +97,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    serve(Loop)

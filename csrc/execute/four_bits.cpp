@@ -12,7 +12,8 @@ constexpr size_t kHalfBlock = FourBits::kBlock / 2;
 template <class Work>
 void for_each_byte(const Work& work) {
 #pragma GCC unroll 16
-  for (size_t byte = 0; byte < kHalfBlock; ++byte) work(byte, byte % 4 * 8 + byte / 4, byte % 4 * 8 + byte / 4 + 4);
+  for (size_t byte = 0; byte < kHalfBlock; ++byte)
+    work(byte, byte % 4 * 8 + byte / 4, byte % 4 * 8 + byte / 4 + 4);
 }
 
 bool fit_four_bits(std::span<const uint8_t> codes) {
@@ -37,7 +38,8 @@ std::shared_ptr<FourBits> FourBits::of(Buffer& buffer, Block& replaced) {
   form->block_ = Memory::host().allocate(buffer.nbytes / 2);
   auto* __restrict bytes = reinterpret_cast<uint8_t*>(form->block_.data());
   for (const uint8_t* end = codes + buffer.nbytes; codes < end; codes += kBlock, bytes += kHalfBlock)
-    for_each_byte([&](size_t byte, size_t low, size_t high) { bytes[byte] = (codes[low] & 15) | codes[high] << 4; });
+    for_each_byte(
+        [&](size_t byte, size_t low, size_t high) { bytes[byte] = (codes[low] & 15) | codes[high] << 4; });
   replaced = std::move(buffer.block);
   buffer.hold(form);
   return form;

@@ -25,8 +25,8 @@ struct Range {
 
 // Rows of weights as small integers. A weight is `(code - zero) * scale`, rounded.
 struct Quantized {
-  // Codes of four bits lie in blocks of this many. A block is four 32-bit words, which take its codes in turn,
-  // from their low bits up.
+  // Codes of four bits lie in blocks of this many. A block is four 32-bit words, which take its codes in
+  // turn, from their low bits up.
   static constexpr int64_t kBlock = 32;
 
   const int8_t* codes;

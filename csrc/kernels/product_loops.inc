@@ -191,8 +191,8 @@ struct Dots {
   Floats sums[kRows][kColumns];
 };
 
-// Calls `work(first, apart, count)` on tiles of `count` columns. Those of a tile are far apart, so that each is
-// a stream of its own through memory: four are read a sixth faster than one.
+// Calls `work(first, apart, count)` on tiles of `count` columns. Those of a tile are far apart, so that each
+// is a stream of its own through memory: four are read a sixth faster than one.
 template <class Work>
 inline void for_each_tile_of(int64_t columns, const Work& work) {
   const int64_t apart = columns / kDotColumns;
@@ -204,8 +204,8 @@ inline void for_each_tile_of(int64_t columns, const Work& work) {
 constexpr int64_t kBytesAhead = 512;
 
 template <int64_t kRows, int64_t kColumns, class T>
-void dot_tile(const float* a, int64_t down, const T* b, int64_t across, int64_t apart, int64_t depth, Rows result,
-              bool add) {
+void dot_tile(const float* a, int64_t down, const T* b, int64_t across, int64_t apart, int64_t depth,
+              Rows result, bool add) {
   Dots<kRows, kColumns> dots;
   const int64_t stride = across * apart, ahead = across == depth ? kBytesAhead / sizeof(T) : across;
   const auto step = [&](int64_t k, int64_t count) __attribute__((always_inline)) {
@@ -226,7 +226,8 @@ void dot_tile(const float* a, int64_t down, const T* b, int64_t across, int64_t 
 }
 
 template <int64_t kColumns, int64_t kRows = kDotRows, class T>
-[[gnu::always_inline]] inline void dot_rows(const Matrix& a, int64_t i, const T* b, int64_t across, int64_t apart, Rows result, bool add) {
+[[gnu::always_inline]] inline void dot_rows(const Matrix& a, int64_t i, const T* b, int64_t across,
+                                            int64_t apart, Rows result, bool add) {
   for (; i + kRows <= a.rows; i += kRows) {
     dot_tile<kRows, kColumns>(a.floats() + i * a.row_stride, a.row_stride, b, across, apart, a.columns,
                               result.from(i, 0), add);

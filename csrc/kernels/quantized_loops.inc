@@ -68,7 +68,8 @@ inline void with_formula(const Quantized& q, Range groups, const Function& funct
   };
   if (!q.scales) return function(Unscaled(), std::false_type());
   int8_t any_zero = 0;
-  for (int8_t zero : std::span(q.zeros, q.zeros ? groups.end : 0).subspan(q.zeros ? groups.first : 0)) any_zero |= zero;
+  for (int8_t zero : std::span(q.zeros, q.zeros ? groups.end : 0).subspan(q.zeros ? groups.first : 0))
+    any_zero |= zero;
   if (!any_zero && q.rounding == Element::kFloat) return call(Scaled());
   with_type_of(q.rounding, [&]<class T>(T) { call(Affine<T>()); });
 }
@@ -133,8 +134,9 @@ struct CodeStreams {
 };
 
 template <class Formula, int64_t kRows, bool kHasFourBits, int64_t kColumns>
-[[gnu::flatten, gnu::noinline]] void dot_weights(const float* a, int64_t down, const Quantized& q, int64_t groups,
-                                  CodeStreams<kHasFourBits, kColumns> b, Rows result, int64_t apart, bool add) {
+[[gnu::flatten, gnu::noinline]] void dot_weights(const float* a, int64_t down, const Quantized& q,
+                                                 int64_t groups, CodeStreams<kHasFourBits, kColumns> b,
+                                                 Rows result, int64_t apart, bool add) {
   Dots<kRows, kColumns> dots;
   for (int64_t group = 0; group < groups; ++group) {
     Formula weights[kColumns];
@@ -151,11 +153,12 @@ template <class Formula, int64_t kRows, bool kHasFourBits, int64_t kColumns>
   dots.write(result, apart, add);
 }
 
-// For one row and `Scaled`, with fewer steps: a block is summed before it is scaled, and four bits stay on top.
-// That gives no finite number where the other way would not, but may overflow. Then it returns false.
+// For one row and `Scaled`, with fewer steps: a block is summed before it is scaled, and four bits stay on
+// top. That gives no finite number where the other way would not, but may overflow. Then it returns false.
 template <bool kHasFourBits, int64_t kColumns>
-[[gnu::flatten, gnu::noinline]] bool dot_blocks(const float* a, const Quantized& q, CodeStreams<kHasFourBits, kColumns> b,
-                                 Rows result, int64_t apart, bool add) {
+[[gnu::flatten, gnu::noinline]] bool dot_blocks(const float* a, const Quantized& q,
+                                                CodeStreams<kHasFourBits, kColumns> b, Rows result,
+                                                int64_t apart, bool add) {
   Dots<1, kColumns> dots;
   const float *scales = q.scales + b.first_group, *end = a + q.row_length;
   const int64_t group = q.group;
@@ -165,7 +168,8 @@ template <bool kHasFourBits, int64_t kColumns>
       Floats sum{};
 #pragma GCC unroll 8
       for (int k = 0; k < kCodes; k += kStep) {
-        const Ints codes = kHasFourBits ? load_on_top(b.block(j), k) & ~0x0fffffff : load_bytes(b.block(j) + k);
+        const Ints codes =
+            kHasFourBits ? load_on_top(b.block(j), k) & ~0x0fffffff : load_bytes(b.block(j) + k);
         sum += load(a + k) * Unscaled()(codes);
       }
       dots.sums[0][j] += sum * scales[j * b.groups_apart];
@@ -190,10 +194,12 @@ void dot_quantized(Matrix a, Matrix b, Rows result, bool add) {
       const CodeStreams<kHasFourBits, count()> codes(q, groups, first + j, apart);
       int64_t i = 0;
       for (; count() > 1 && i + kDotRows <= a.rows; i += kDotRows)
-        dot_weights<Formula, kDotRows>(a.floats() + i * down, down, q, groups, codes, result.from(i, j), apart, add);
+        dot_weights<Formula, kDotRows>(a.floats() + i * down, down, q, groups, codes, result.from(i, j),
+                                       apart, add);
       for (; i < a.rows; ++i) {
         const float* row = a.floats() + i * down;
-        if (std::is_same_v<Formula, Scaled> && dot_blocks(row, q, codes, result.from(i, j), apart, add)) continue;
+        if (std::is_same_v<Formula, Scaled> && dot_blocks(row, q, codes, result.from(i, j), apart, add))
+          continue;
         dot_weights<Formula, 1>(row, down, q, groups, codes, result.from(i, j), apart, add);
       }
     });

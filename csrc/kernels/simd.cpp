@@ -57,7 +57,8 @@ constexpr size_t kLanes = 16;
   _mm512_maskz_cvtepu16_epi32(0xffff, _mm256_loadu_si256((const __m256i*)(from)))
 #define TORCH_ORT_TO_HALVES(x) _mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT)
 #define TORCH_ORT_FROM_BYTES(from) _mm512_maskz_cvtepi8_epi32(0xffff, _mm_loadu_si128((const __m128i*)(from)))
-#define TORCH_ORT_REPEAT_16_BYTES(from) _mm512_maskz_broadcast_i32x4(0xffff, _mm_loadu_si128((const __m128i*)(from)))
+#define TORCH_ORT_REPEAT_16_BYTES(from) \
+  _mm512_maskz_broadcast_i32x4(0xffff, _mm_loadu_si128((const __m128i*)(from)))
 // Of AVX512-BF16, which the compiler must not assume elsewhere.
 #define TORCH_ORT_ADD_PAIRS(sums, a, b) asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b))
 #define TORCH_ORT_LOAD_SOME(from, count) _mm512_maskz_loadu_ps((1 << (count)) - 1, from)

@@ -1,8 +1,8 @@
 """A region as one node of autograd's graph, with tapes for both passes.
 
 The graph that autograd builds in one call is kept without its saved tensors, which become further outputs of
-the forward tape. Given those of any other call, it is that call's backward pass, and is taped in turn. So both
-passes are the very ops of the eager code.
+the forward tape. Given those of any other call, it is that call's backward pass, and is taped in turn. So
+both passes are the very ops of the eager code.
 """
 
 from __future__ import annotations

@@ -42,7 +42,7 @@ def _with_room(graph: Draft, attention: Node, *caches: Value) -> Sequence[Value]
 
 
 def _place_if_grown(graph: Draft, attention: Node, x: Value) -> int | None:
-    """Its position among the outputs, if `x` is a storage made of another and more rows, for `attention` alone."""
+    """Its place among the outputs, if `x` is a storage of another and more rows, for `attention` alone."""
     joined = x.made_by("Concat")
     if not joined or joined.attrs["axis"] != _POSITIONS or len(joined.operands) != 2:
         return None

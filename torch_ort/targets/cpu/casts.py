@@ -1,4 +1,4 @@
-"""Lets kernels that compute in float32 do the casts from and to 16 bits around them (csrc/kernels/kernel.h)."""
+"""Lets kernels that compute in float32 do the 16-bit casts around them (csrc/kernels/kernel.h)."""
 
 from dataclasses import replace
 

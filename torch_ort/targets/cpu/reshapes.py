@@ -1,4 +1,4 @@
-"""Lets our kernels see their inputs and outputs in other shapes, as a Reshape costs ORT as much as a small kernel.
+"""Lets our kernels reshape their own inputs and outputs, as a Reshape costs ORT as much as a small kernel.
 
 The shapes are in one vector of the whole graph, which is such a node's last input (csrc/kernels/kernel.h).
 """
