@@ -233,11 +233,10 @@ def test_both_passes_of_a_warm_step_are_played(plays):
     for _ in range(CALLS):
         plays.clear()
         model.zero_grad()
-        torch_ort.reset_stats()
-        function(torch.randn(16, 6).to("ort")).sum().backward()
-        torch.ort.synchronize()
+        with torch_ort.capture(whole=False) as graphs:
+            function(torch.randn(16, 6).to("ort")).sum().backward()
     assert len(plays) == 2
-    assert torch_ort.stats().runs <= 3
+    assert sorted(len(graph.ops) > 96 for graph in graphs)[-3:] == [False, True, True]
 
 
 @lengths

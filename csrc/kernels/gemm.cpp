@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "kernels/scratch.h"
 #include "kernels/simd.h"
 
 namespace torch_ort {
@@ -15,6 +16,8 @@ constexpr int64_t kCopiedRows = 48, kCopiedFloats = kCopiedRows * 512;
 constexpr int64_t kFewRows = 4;
 // A block that costs more is worth cutting, as long as it has the rows to pay for its packing.
 constexpr int64_t kLongBlock = 1 << 20, kTallEnough = 256;
+// The least of a stream that is worth taking from a slower thread.
+constexpr int64_t kWeightsOfPart = 48 << 10;
 // The fewest rows that a thread takes for its own.
 constexpr int64_t kRowsOfShare = 96;
 
@@ -40,11 +43,15 @@ Matrix copied(Matrix x, float* to) {
   return {to, x.rows, x.columns, x.columns};
 }
 
+void dot_columns(const Matrix& a, const Matrix& b, Range tiles, Rows result, bool add) {
+  (b.quantized ? simd().products.dot_quantized : simd().products.dot_columns)(a, b, tiles, result, add);
+}
+
 void multiply_few_rows(Matrix a, Matrix b, Rows result, bool add) {
-  const ProductLoops& loops = simd().products;
-  const auto product = b.quantized         ? loops.dot_quantized
-                       : b.row_stride == 1 ? loops.dot_columns
-                                           : loops.combine_rows;
+  const auto product = [](const Matrix& a, const Matrix& b, Rows result, bool add) {
+    if (b.row_stride != 1) return simd().products.combine_rows(a, b, result, add);
+    dot_columns(a, b, tiles_of(b.columns), result, add);
+  };
   if (a.has_floats() && a.column_stride == 1) return product(a, b, result, add);
   in_parts(a.columns, kCopiedFloats / a.rows, 1, [&](Range depth) {
     product(copied(a.some_columns(depth), workspace().rows), b.some_rows(depth), result, add || depth.first);
@@ -151,6 +158,21 @@ void multiply(Matrix a, Matrix b, Rows result, Terms terms) {
 }
 
 void multiply(Matrix a, Matrix b, Rows result, bool add) { multiply(a, b, result, Terms::of(result, add)); }
+
+bool streams_columns(const Matrix& a, const Matrix& b) {
+  return b.row_stride == 1 && a.rows > 0 && a.columns > 0 && b.columns > 0 && has_few_rows(a, b);
+}
+
+void stream_columns(const Context& context, Matrix a, const Matrix& b, Rows result) {
+  Scratch scratch;
+  if (!a.has_floats() || a.column_stride != 1) a = copied(a, scratch.floats(a.rows * a.columns));
+  const int64_t tiles = tiles_of(b.columns).end, weights = b.rows * b.columns;
+  const int64_t parts =
+      std::min(tiles, threads_for(weights) * divide_up(weights, kWeightsOfPart * thread_count()));
+  context.parallel_for(parts, weights / parts, [&](int64_t first, int64_t end) {
+    dot_columns(a, b, {tiles * first / parts, tiles * end / parts}, result, /*add=*/false);
+  });
+}
 
 void for_each_block(const Context& context, Products products,
                     c10::function_ref<void(int64_t, Range, Range)> work) {

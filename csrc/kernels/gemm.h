@@ -15,6 +15,11 @@ Matrix matrix_of(const Operand& x, int64_t rows, int64_t columns);
 void multiply(Matrix a, Matrix b, Rows result, bool add = false);
 void multiply(Matrix a, Matrix b, Rows result, Terms terms);
 
+// Whether `a` has so few rows that the columns of `b` are best read as they lie. If so, this writes `a b` on
+// all threads. Each follows the same streams from one part of its share to the next.
+bool streams_columns(const Matrix& a, const Matrix& b);
+void stream_columns(const Context& context, Matrix a, const Matrix& b, Rows result);
+
 // Fills `panels` with some rows and columns of a factor, and may write a vector past their end.
 using Pack = c10::function_ref<void(Range rows, Range columns, Panels panels)>;
 

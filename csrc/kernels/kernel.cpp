@@ -12,12 +12,6 @@ constexpr int64_t kWorthAThread = 16'000;
 // A thread that wakes late then leaves its later parts to the others.
 constexpr int64_t kPartsPerThread = 8;
 
-std::vector<int64_t> numbers_if_any(Ort::ConstKernelInfo info, const char* name) {
-  size_t count = 0;
-  const Ort::Status status(Ort::GetApi().KernelInfoGetAttributeArray_int64(info, name, nullptr, &count));
-  return status.IsOK() ? info.GetAttributes<int64_t>(name) : std::vector<int64_t>();
-}
-
 std::vector<Conversions::Shape> shapes_if_any(Ort::ConstKernelInfo info, const char* name) {
   const std::vector<int64_t> numbers = numbers_if_any(info, name);
   std::vector<Conversions::Shape> shapes(numbers.size() / 3);
@@ -30,6 +24,12 @@ Block floats_for(int64_t count) { return Memory::host().allocate(count * sizeof(
 float* floats_in(const Block& block) { return reinterpret_cast<float*>(block.data()); }
 
 }  // namespace
+
+std::vector<int64_t> numbers_if_any(Ort::ConstKernelInfo info, const char* name) {
+  size_t count = 0;
+  const Ort::Status status(Ort::GetApi().KernelInfoGetAttributeArray_int64(info, name, nullptr, &count));
+  return status.IsOK() ? info.GetAttributes<int64_t>(name) : std::vector<int64_t>();
+}
 
 Conversions::Conversions(Ort::ConstKernelInfo info)
     : widened(numbers_if_any(info, "widened")),

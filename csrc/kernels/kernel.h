@@ -24,6 +24,9 @@ inline int64_t product(Dims dims) {
 // How many threads are worth waking for work that costs about so many passes over one float.
 int64_t threads_for(int64_t cost);
 
+// An attribute that a node may lack.
+std::vector<int64_t> numbers_if_any(Ort::ConstKernelInfo info, const char* name);
+
 // An input of a kernel.
 struct Operand {
   const void* data;

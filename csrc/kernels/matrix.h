@@ -105,6 +105,12 @@ struct Panels {
 
 constexpr int64_t kWidestPanel = 64;
 
+// `dot_columns` works on tiles of so many columns, and then on a tile for each that is left. Those of a tile
+// are far apart, so that each is a stream of its own through memory: four are read a sixth faster than one.
+constexpr int64_t kDotColumns = 4;
+
+constexpr Range tiles_of(int64_t columns) { return {0, columns / kDotColumns + columns % kDotColumns}; }
+
 // The products write `a b` to `result`, plus `terms`, or `add` it. No factor is empty.
 struct ProductLoops {
   int64_t lanes, panel_width;
@@ -115,10 +121,10 @@ struct ProductLoops {
   void (*multiply_gathered)(Gathered a, Panels b, Rows result, Terms terms);
   // These two read `b` once, in the order in which it lies: by columns and by rows. `a` is a few whole rows
   // of floats.
-  void (*dot_columns)(Matrix a, Matrix b, Rows result, bool add);
+  void (*dot_columns)(Matrix a, Matrix b, Range tiles, Rows result, bool add);
   void (*combine_rows)(Matrix a, Matrix b, Rows result, bool add);
   // `dot_columns` for columns that are whole rows of quantized weights, in groups of whole blocks.
-  void (*dot_quantized)(Matrix a, Matrix b, Rows result, bool add);
+  void (*dot_quantized)(Matrix a, Matrix b, Range tiles, Rows result, bool add);
   // `multiply`, where the bits of each float are two bfloat16s, which follow each other in the sum.
   void (*multiply_pairs)(Matrix a, Panels b, Rows result, Terms terms);
 };

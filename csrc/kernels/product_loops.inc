@@ -152,7 +152,7 @@ void multiply_pairs(Matrix a, Panels b, Rows result, Terms terms) {
   multiply_panels(Pairs{a}, b, result, terms);
 }
 
-constexpr int64_t kDotRows = kRegisters == 32 ? 4 : 2, kDotColumns = 4;
+constexpr int64_t kDotRows = kRegisters == 32 ? 4 : 2;
 
 // The products of a few rows and columns, each still spread over the lanes of a vector.
 template <int64_t kRows, int64_t kColumns>
@@ -191,13 +191,13 @@ struct Dots {
   Floats sums[kRows][kColumns];
 };
 
-// Calls `work(first, apart, count)` on tiles of `count` columns. Those of a tile are far apart, so that each
-// is a stream of its own through memory: four are read a sixth faster than one.
+// Calls `work(first, apart, count)` on some tiles, each of `count` columns.
 template <class Work>
-inline void for_each_tile_of(int64_t columns, const Work& work) {
+inline void for_each_tile_of(int64_t columns, Range tiles, const Work& work) {
   const int64_t apart = columns / kDotColumns;
-  for (int64_t j = 0; j < apart; ++j) work(j, apart, std::integral_constant<int64_t, kDotColumns>());
-  for (int64_t j = apart * kDotColumns; j < columns; ++j) work(j, 0, std::integral_constant<int64_t, 1>());
+  int64_t j = tiles.first;
+  for (; j < std::min(apart, tiles.end); ++j) work(j, apart, std::integral_constant<int64_t, kDotColumns>());
+  for (; j < tiles.end; ++j) work(j + apart * (kDotColumns - 1), 0, std::integral_constant<int64_t, 1>());
 }
 
 // How far ahead of a stream to fetch.
@@ -235,9 +235,9 @@ template <int64_t kColumns, int64_t kRows = kDotRows, class T>
   if constexpr (kRows > 1) dot_rows<kColumns, kRows / 2>(a, i, b, across, apart, result, add);
 }
 
-void dot_columns(Matrix a, Matrix b, Rows result, bool add) {
+void dot_columns(Matrix a, Matrix b, Range tiles, Rows result, bool add) {
   with_elements(b, [&](const auto* first) {
-    for_each_tile_of(b.columns, [&](int64_t j, int64_t apart, auto count) {
+    for_each_tile_of(b.columns, tiles, [&](int64_t j, int64_t apart, auto count) {
       dot_rows<count()>(a, 0, first + j * b.column_stride, b.column_stride, apart, result.from(0, j), add);
     });
   });

@@ -159,7 +159,7 @@ def test_views_need_no_indices(dtype):
     ops = last(compiled(write_views, x, **EXACT))
     assert {"ReadStrided", "WriteStrided"} <= set(ops)
     assert not {"Range", "Gather", "ScatterElements"} & set(ops)
-    assert ops["Cast"] == (2 if dtype == torch.bfloat16 else 0), "only the number that fills is widened"
+    assert ops["Cast"] == (1 if dtype == torch.bfloat16 else 0), "only the number that fills is widened"
     assert "WriteStrided" not in last(compiled(write_views, x, device=on_test_provider(), **EXACT))
 
 

@@ -113,7 +113,7 @@ def test_a_node_without_a_kernel_computes_in_a_wider_type(dtype, casts):
 
 @pytest.mark.parametrize(("last", "fences"), [(torch.float64, 1), (torch.float32, 0)])
 def test_a_chain_of_casts_is_fenced(last, fences):
-    passes = compiled(lambda x: x.half().to(last) * 2, image(), atol=0, rtol=0)
+    passes = compiled(lambda x: x.half().to(last) * 2, image(), device=on_test_provider(), atol=0, rtol=0)
     assert passes.change("fence_casts").get("Identity", 0) == fences
 
 

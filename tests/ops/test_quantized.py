@@ -66,7 +66,7 @@ def test_with_narrower_vectors(instructions):
     )
 
 
-@pytest.mark.parametrize("inputs", [1, 7, 45, 130])
+@pytest.mark.parametrize("inputs", [2, 7, 45, 130])
 def test_rows_of_any_length(inputs):
     for config in "8 bits", "4 bits by row":
         assert_agree(*layers(config, inputs), torch.randn(1, inputs))

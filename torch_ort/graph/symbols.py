@@ -59,9 +59,9 @@ class Symbols:
         """The number at `position` among those that the graph is called with, which is now `value`."""
         return self._once(("input", position), "input", (), value, position)
 
-    def unknown(self, value: int) -> Sym:
+    def unknown(self, example: Int) -> Sym:
         """A size that C++ chooses as it binds a tensor. No guard or formula may depend on it."""
-        return self._once(("unknown", len(self._formulas)), "input", (), value, 0)
+        return self._once(("unknown", len(self._formulas)), "input", (), hint(example), 0)
 
     def constant(self, value: Plain) -> Sym:
         # 1, 1.0 and True are equal keys, and so are 0.0 and -0.0.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 from .. import _C
-from ..graph import EditableGraph, Int, Node, Primitive, Value, hint
+from ..graph import EditableGraph, Int, Node, Primitive, Value
 from ..lower import Graph
 from ..lower.storage import Input
 from .constants import Constants, Frozen
@@ -80,7 +80,7 @@ class Draft(EditableGraph):
     def input_like(self, value: Value, unknown_dim: int) -> Value:
         """Another input from where `value` is, for a storage that may be held in another form."""
         shape = list(value.shape)
-        shape[unknown_dim] = self.g.symbols.unknown(hint(shape[unknown_dim]))
+        shape[unknown_dim] = self.g.symbols.unknown(shape[unknown_dim])
         other = self.g.value(value.dtype, shape)
         self.inputs[other] = self.inputs[value]
         return other

@@ -4,7 +4,7 @@ from ..graph import Builder, Primitive, Type, Value
 
 
 class Dequantize(Primitive):
-    """`(codes - zeros) * scales`. A row of the int8 `codes` has equal groups, each with a scale and a zero."""
+    """`(codes - zeros) * scales`. A row of int8 `codes` has equal groups, each with a scale and a zero."""
 
     codes: Value
     scales: Value

@@ -11,6 +11,7 @@ from .caches import read_caches_in_place
 from .casts import absorb_casts
 from .elementwise import group_elementwise, group_in_model
 from .filtering import choose_filtering, keep_channels_first
+from .finishing import finish_products
 from .matrix_products import read_transposed_in_place
 from .reshapes import absorb_reshapes
 from .slices import read_by_strides
@@ -37,6 +38,7 @@ class Cpu(Target):
             choose_winograd,
             choose_filtering,
             read_caches_in_place,
+            finish_products,
             absorb_casts,
             group_elementwise,
             read_by_strides,
