@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 
 from benchmarks import models, report
 from benchmarks.application_jobs import Source
@@ -13,6 +14,7 @@ from benchmarks.arguments import names_among
 from benchmarks.jobs import Inference, Training
 from benchmarks.measure import Settings, agree, measure, speed
 from benchmarks.sides import SIDES, Side
+from benchmarks.tokens.report import markdown as tokens_markdown
 from benchmarks.workloads import WORKLOADS, Scale
 
 
@@ -115,6 +117,21 @@ def test_inductor_freezes_for_inference_only(monkeypatch):
 
 def test_a_set_of_names_stands_for_its_members():
     assert names_among(["a", "b", "c"], {"last": ["b", "c"]})("c,a,last") == ["c", "a", "b"]
+
+
+def test_tokens_are_timed_and_checked(tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(vocab_size=9000, **sizes)
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path)
+    options = ["--weights=int8", "--sides=ort", "--rounds=2", "--tokens=3", "--batch=2"]
+    command = [sys.executable, "-m", "benchmarks.tokens", *options, "--model", tmp_path, "--out", tmp_path]
+    subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
+    results = json.loads((tmp_path / "tokens.json").read_text())
+    record = results["weights"]["int8"]["ort"]
+    assert (results["format_version"], record["agrees"], record["usage"]["fallbacks"]) == (1, True, {})
+    assert f"| int8 | ort | {1 / record['token_seconds']:.1f} |" in (tmp_path / "tokens.md").read_text()
+    record["agrees"] = False
+    assert "| int8 | ort | wrong result |" in tokens_markdown(results)
 
 
 def test_command_writes_results_table_and_chart(tmp_path):

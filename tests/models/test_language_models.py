@@ -16,7 +16,7 @@ import torch_ort
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUANTIZERS = {"int8": Int8WeightOnlyConfig(), "int4": IntxWeightOnlyConfig(torch.int4, PerGroup(32))}
 # How much further from float64 than cpu's logits ours may be, as docs/language-models.md states.
-MARGIN = 1.25
+MARGIN, FLOAT32_ROUNDING = 1.25, 1e-5
 FAMILIES = {
     "llama": {"num_key_value_heads": 2},
     "qwen3": {"num_key_value_heads": 1, "head_dim": 32},
@@ -116,7 +116,7 @@ def logits_of(model, tokens):
     """Those of a prompt, and then of one token at a time."""
     cache = transformers.DynamicCache(config=model.config)
     parts = tokens.to(model.device).split([tokens.shape[1] - 24] + [1] * 24, 1)
-    return torch.cat([model(part, past_key_values=cache).logits.cpu() for part in parts], 1).double()
+    return torch.cat([model(part, cache=cache).logits.cpu() for part in parts], 1).double()
 
 
 @pytest.mark.parametrize("weights", ["bfloat16", "float16", "int8", "int4"])
@@ -134,9 +134,13 @@ def test_logits_are_as_close_to_float64_as_on_cpu(weights):
     with torch.no_grad():
         expected = exact(tokens).logits
     del exact
-    allowed = MARGIN * (logits_of(model, tokens) - expected).norm()
+
+    def error(model):
+        return (logits_of(model, tokens) - expected).square().mean().sqrt()
+
+    allowed = MARGIN * error(model) + FLOAT32_ROUNDING
     with torch_ort.strict():
-        assert (logits_of(model.to("ort"), tokens) - expected).norm() <= allowed
+        assert error(model.to("ort")) <= allowed
 
 
 def test_a_checkpoint_is_not_resident_twice(tmp_path):

@@ -2,7 +2,7 @@
 
 import enum
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -32,7 +32,7 @@ class Region:
         self._calls: Shelf[Stage | Taped | Differentiable] = Shelf()
         # A tensor subclass, such as a quantized weight, stands for the tensors in it. Dynamo guards the rest.
         self._wrappers = {
-            i: [operator.attrgetter(name) for name in x.__tensor_flatten__()[0]]
+            i: _getter_of(x.__tensor_flatten__()[0])
             for i, x in enumerate(example_inputs)
             if is_traceable_wrapper_subclass(x) and not needs_gradient(x)
         }
@@ -42,9 +42,9 @@ class Region:
 
     def call(self, *arguments: Any) -> Sequence[Any]:
         inputs = [*arguments, *self._constants]
-        for i, getters in self._wrappers.items():
+        for i, inner_tensors in self._wrappers.items():
             inputs[i] = None
-            inputs += [get(arguments[i]) for get in getters]
+            inputs += inner_tensors(arguments[i])
         key = _C.describe_inputs(inputs) if self._only_computes else None
         known = Stage.UNFIT if key is None else self._calls.get(key)
         if type(known) is Taped:
@@ -67,14 +67,20 @@ class Region:
         if known is Stage.SUITS_ONE_NODE:
             return Differentiable.learn(forward, arguments, inputs)
         trainable = [x for x in inputs if needs_gradient(x)]
-        before = [(x._version, x.grad_fn) for x in trainable], _C.describe_inputs(inputs)
+
+        def state() -> tuple[object, ...]:
+            return [x.grad_fn for x in trainable], [x._version for x in trainable], _C.describe_inputs(inputs)
+
+        before = state()
         outputs, taped = record(lambda: forward(*arguments), inputs)
-        after = [(x._version, x.grad_fn) for x in trainable], _C.describe_inputs(inputs)
+        after = state()
         if not any(isinstance(y, torch.Tensor) and y.requires_grad for y in outputs):
-            return outputs, taped if [node for _, node in before[0]] == [
-                node for _, node in after[0]
-            ] else None
+            return outputs, taped if before[0] == after[0] else None
         return outputs, Stage.SUITS_ONE_NODE if before == after and suits_one_node(inputs, outputs) else None
+
+
+def _getter_of(names: Sequence[str]) -> Callable[[Any], Sequence[Any]]:
+    return operator.attrgetter(*names) if len(names) > 1 else lambda x: [getattr(x, name) for name in names]
 
 
 def _has_hooks_on_saved_tensors() -> bool:
