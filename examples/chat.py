@@ -23,8 +23,8 @@ def parse_args() -> argparse.Namespace:
     add("--temperature", type=float, default=0.3, metavar="T", help="0 is greedy (%(default)s)")
     add("--max-tokens", type=int, default=256, metavar="N", help="in a reply (%(default)s)")
     args = parser.parse_args()
-    if args.max_tokens < 1 or not args.temperature >= 0:
-        parser.error("--max-tokens must be positive, and --temperature not negative")
+    if args.max_tokens < 1 or not (args.temperature == 0 or args.temperature >= 0.001):
+        parser.error("--max-tokens must be positive, and --temperature 0 or at least 0.001")
     return args
 
 
@@ -48,7 +48,7 @@ def questions() -> Iterator[str]:
     with contextlib.suppress(EOFError, KeyboardInterrupt):
         while True:
             if line := input("> ").strip():
-                yield line
+                yield line.encode(errors="replace").decode()
     print()
 
 

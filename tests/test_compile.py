@@ -262,6 +262,52 @@ def test_an_output_that_is_not_used_gives_no_gradient():
     assert_same_as_cpu(program)
 
 
+@pytest.mark.parametrize("is_separable", [True, False])
+def test_an_output_under_another_gets_its_whole_gradient(is_separable, plays):
+    def program(prepare, where):
+        weight = torch.randn(4, 4).to(where).requires_grad_()
+
+        def network(x):
+            hidden = (x @ weight).tanh()
+            logits = (hidden @ weight).sin()
+            return (logits @ weight * (x if is_separable else hidden)).square().sum(), logits
+
+        function = prepare(network)
+        for _ in range(CALLS):
+            loss, logits = function(torch.randn(3, 4).to(where))
+            logits.register_hook(lambda grad: grad / 2)
+            logits.retain_grad()
+            (loss + logits.sum()).backward()
+            yield logits.grad, weight.grad
+            loss, logits = function(torch.randn(3, 4).to(where))
+            slopes = torch.autograd.grad(loss, [logits, weight], create_graph=True)
+            yield slopes, torch.autograd.grad(sum(slope.square().sum() for slope in slopes), weight)
+
+    assert_same_as_cpu(program)
+    assert bool(plays) == is_separable
+
+
+def test_unrelated_outputs_have_backward_passes_of_their_own():
+    def program(prepare, where):
+        a, b = (torch.randn(4).to(where).requires_grad_() for _ in range(2))
+        function = prepare(lambda: (a.exp().sum(), b.sin().sum()))
+        for _ in range(CALLS):
+            for loss in function():
+                loss.backward()
+                yield a.grad, b.grad
+
+    assert_same_as_cpu(program)
+
+
+def test_literals_in_a_function_of_cpu_tensors():
+    def function(x):
+        return x + torch.tensor([1.0, 2.0]), x * torch.tensor(2.0), torch.tensor([])
+
+    results = compiled(function)(torch.ones(2))
+    assert {type(y) for y in results} == {torch.Tensor}
+    torch.testing.assert_close(results, function(torch.ones(2)))
+
+
 def test_changing_a_saved_tensor_is_refused_as_in_eager_code():
     weight = torch.randn(4).to("ort").requires_grad_()
     function = compiled(lambda x: (x * weight).sin())

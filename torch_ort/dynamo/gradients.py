@@ -1,4 +1,4 @@
-"""A region as one node of autograd's graph, with tapes for both passes.
+"""A region as a node or a few of autograd's graph, with tapes for both passes.
 
 The graph that autograd builds in one call is kept without its saved tensors, which become further outputs of
 the forward tape. Given those of any other call, it is that call's backward pass, and is taped in turn. So
@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.autograd import Function
-from torch.autograd.graph import GradientEdge, Node, get_gradient_edge, saved_tensors_hooks
+from torch.autograd.graph import GradientEdge, get_gradient_edge, saved_tensors_hooks
 
 from .. import _C
+from .nodes import Group, group_outputs
 from .tapes import Shelf, Taped, record
 
 
@@ -23,30 +24,15 @@ def needs_gradient(x: object) -> bool:
     return isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled()
 
 
-def suits_one_node(inputs: Sequence[Any], outputs: Sequence[Any]) -> bool:
-    """Whether nothing that may be done with the `outputs` of an eager call would show that they have one."""
+def suits_tapes(inputs: Sequence[Any], outputs: Sequence[Any]) -> bool:
+    """Whether a `Differentiable` can stand for the eager call that gave these `outputs`."""
     tensors = [y for y in outputs if isinstance(y, Tensor)]
     if not torch.is_grad_enabled() or not all(map(_C.is_taped, tensors)):
         return False
     storages = {y.untyped_storage() for y in tensors}
     if len(storages) < len(tensors) or any(x.untyped_storage() in storages for x in inputs if _C.is_taped(x)):
         return False
-    roots = [y.grad_fn for y in tensors if y.requires_grad]
-    if len(roots) == 1 or None in roots:
-        return None not in roots
-    # Outputs that have nothing saved in common may each have a backward pass of their own.
-    earlier = {x.grad_fn for x in inputs if isinstance(x, Tensor)}
-    shared = set.intersection(*(_nodes_under(root, earlier) for root in roots))
-    return any(name.startswith("_raw_saved") for node in shared for name in dir(node))
-
-
-def _nodes_under(root: Node | None, earlier: set[Node | None]) -> set[Node]:
-    found, pending = set(), [root]
-    while pending:
-        if (node := pending.pop()) is not None and node not in found and node not in earlier:
-            found.add(node)
-            pending += [below for below, _ in node.next_functions]
-    return found
+    return group_outputs(inputs, outputs) is not None
 
 
 class _SavedTensors:
@@ -88,6 +74,8 @@ class _Pass(NamedTuple):
     hooks: _SavedTensors
     roots: Sequence[GradientEdge | None]
     leaves: Sequence[GradientEdge]
+    stops: Sequence[GradientEdge]
+    """The leaves that are inside the graph, and whose gradients another pass takes further."""
 
     def run(self, saved: Sequence[Tensor], grads: Sequence[Tensor | None], **options: bool) -> Sequence[Any]:
         pairs = [
@@ -97,12 +85,15 @@ class _Pass(NamedTuple):
             return [None] * len(self.leaves)
         roots, seeds = zip(*pairs, strict=True)
         self.hooks.tensors = saved
+        blocks = [stop.node.register_prehook(lambda grads: (None,) * len(grads)) for stop in self.stops]
         try:
             return torch.autograd.grad(
                 roots, self.leaves, seeds, retain_graph=True, allow_unused=True, **options
             )
         finally:
             self.hooks.tensors = ()
+            for block in blocks:
+                block.remove()
 
     def run_with_graph(self, saved: Sequence[Tensor], grads: Sequence[Tensor | None]) -> Sequence[Any]:
         """For `create_graph`, in the node whose inputs the leaves stand for."""
@@ -154,7 +145,7 @@ class _Gradients(Function):
                 ctx.saved, [grad if grad is None else next(rest) for grad in grads], create_graph=True
             )
             ctx.second = _Pass(
-                first.hooks, _edges_of(results), [*first.leaves, *map(get_gradient_edge, seeds)]
+                first.hooks, _edges_of(results), [*first.leaves, *map(get_gradient_edge, seeds)], first.stops
             )
         return _as_outputs(ctx, _detached(results), ctx.second.roots)
 
@@ -166,25 +157,32 @@ class _Gradients(Function):
 
 class _Region(Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[Differentiable, Sequence[Any]], *_: Tensor) -> tuple[Any, ...]:
-        ctx.region, results = call
-        roots = ctx.region.backward.roots
-        ctx.save_for_backward(*results[len(roots) :])
-        return _as_outputs(ctx, results[: len(roots)], roots)
+    def forward(
+        ctx: Any, call: tuple[_Backward, Sequence[Tensor], Sequence[Tensor]], *_: Tensor
+    ) -> tuple[Tensor, ...]:
+        ctx.part, outputs, saved = call
+        ctx.save_for_backward(*saved)
+        ctx.set_materialize_grads(False)
+        return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
-        if torch.is_grad_enabled():
-            return None, *ctx.region.backward.run_with_graph(ctx.saved_tensors, grads)
-        return None, *ctx.region.gradients(ctx.saved_tensors, grads)
+        run = ctx.part.untaped.run_with_graph if torch.is_grad_enabled() else ctx.part.gradients
+        return None, *run(ctx.saved_tensors, grads)
 
 
 class Differentiable:
     """Calls of a region with one description, some of whose inputs need a gradient."""
 
-    def __init__(self, forward: Taped | None, backward: _Pass, trainable: Sequence[int]) -> None:
-        self._forward, self.backward, self._trainable = forward, backward, trainable
-        self._backward_tapes: Shelf[Taped | tuple[()]] = Shelf()
+    def __init__(
+        self, forward: Taped | None, parts: Sequence[_Backward], trainable: Sequence[int], output_count: int
+    ) -> None:
+        self._forward, self._parts, self._trainable, self._output_count = (
+            forward,
+            parts,
+            trainable,
+            output_count,
+        )
 
     @classmethod
     def learn(
@@ -193,16 +191,21 @@ class Differentiable:
         """The outputs of a call, and what can make further ones, if anything."""
         trainable = [i for i, x in enumerate(arguments) if needs_gradient(x)]
         stand_ins = dict(zip(trainable, _StandIns.of([arguments[i] for i in trainable]), strict=True))
-        hooks, roots = _SavedTensors(), []
+        leaves = [*map(get_gradient_edge, stand_ins.values())]
+        hooks, parts, roots = _SavedTensors(), [], []
 
         def forward() -> list[Any]:
             with saved_tensors_hooks(hooks.pack, hooks.unpack):
                 outputs = function(*(stand_ins.get(i, x) for i, x in enumerate(arguments)))
             roots.extend(_edges_of(outputs))
+            whole = Group([i for i, root in enumerate(roots) if root])
+            for group in group_outputs([*stand_ins.values()], outputs) or [whole]:
+                own, stops = ([get_gradient_edge(outputs[i]) for i in places] for places in group)
+                parts.append(_Backward(group, _Pass(hooks, own, leaves + stops, stops)))
             return _detached(outputs) + hooks.take()
 
         results, taped = record(forward, inputs)
-        region = cls(taped, _Pass(hooks, roots, [*map(get_gradient_edge, stand_ins.values())]), trainable)
+        region = cls(taped, parts, trainable, len(roots))
         return region._attach(results, inputs), region if taped and hooks.are_all_numbered else None
 
     def __len__(self) -> int:
@@ -214,16 +217,32 @@ class Differentiable:
         return self._attach(self._forward(inputs), inputs)
 
     def _attach(self, results: Sequence[Any], inputs: Sequence[Any]) -> Sequence[Any]:
-        return _Region.apply((self, results), *[inputs[i] for i in self._trainable])
+        outputs, saved = list(results[: self._output_count]), results[self._output_count :]
+        trainable = [inputs[i] for i in self._trainable]
+        for part in self._parts:
+            own, below = ([outputs[i] for i in places] for places in part.group)
+            for i, y in zip(
+                part.group.own, _Region.apply((part, own, saved), *trainable, *below), strict=True
+            ):
+                outputs[i] = y
+        return outputs
+
+
+class _Backward:
+    """The backward pass of one node, and its tapes."""
+
+    def __init__(self, group: Group, untaped: _Pass) -> None:
+        self.group, self.untaped = group, untaped
+        self._tapes: Shelf[Taped | tuple[()]] = Shelf()
 
     def gradients(self, saved: Sequence[Tensor], grads: Sequence[Tensor | None]) -> Sequence[Any]:
         inputs = [*saved, *grads]
         key = _C.describe_inputs(inputs)
-        known = () if key is None else self._backward_tapes.get(key)
+        known = () if key is None else self._tapes.get(key)
         if isinstance(known, Taped):
             return known(inputs)
         if key is None or known is not None:
-            return self.backward.run(saved, grads)
-        gradients, taped = record(lambda: self.backward.run(saved, grads), inputs)
-        self._backward_tapes.put(key, taped or ())
+            return self.untaped.run(saved, grads)
+        gradients, taped = record(lambda: self.untaped.run(saved, grads), inputs)
+        self._tapes.put(key, taped or ())
         return gradients

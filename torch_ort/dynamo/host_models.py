@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
@@ -20,7 +21,8 @@ def _on_device(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[[
         if node.kwargs.get("device") is not None:
             node.update_kwarg("device", device)
         elif node.op == "get_attr" and isinstance(constant := getattr(module, node.target), torch.Tensor):
-            setattr(module, node.target, constant.to(device))
+            with unset_fake_temporarily():
+                setattr(module, node.target, constant.to(device))
     module.recompile()
 
     def run(inputs: list[Any]) -> Any:

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .. import _C
 from .effects import only_computes
-from .gradients import Differentiable, needs_gradient, suits_one_node
+from .gradients import Differentiable, needs_gradient, suits_tapes
 from .tapes import Shelf, Taped, record
 
 
@@ -19,7 +19,7 @@ class Stage(enum.Enum):
     """Of calls with one description that have no tape."""
 
     SEEN = enum.auto()
-    SUITS_ONE_NODE = enum.auto()
+    SUITS_TAPES = enum.auto()
     UNFIT = enum.auto()
 
     def __len__(self) -> int:
@@ -64,7 +64,7 @@ class Region:
         forward = self._module.forward
         if known is None:
             return forward(*arguments), Stage.SEEN
-        if known is Stage.SUITS_ONE_NODE:
+        if known is Stage.SUITS_TAPES:
             return Differentiable.learn(forward, arguments, inputs)
         trainable = [x for x in inputs if needs_gradient(x)]
 
@@ -76,7 +76,7 @@ class Region:
         after = state()
         if not any(isinstance(y, torch.Tensor) and y.requires_grad for y in outputs):
             return outputs, taped if before[0] == after[0] else None
-        return outputs, Stage.SUITS_ONE_NODE if before == after and suits_one_node(inputs, outputs) else None
+        return outputs, Stage.SUITS_TAPES if before == after and suits_tapes(inputs, outputs) else None
 
 
 def _getter_of(names: Sequence[str]) -> Callable[[Any], Sequence[Any]]:
