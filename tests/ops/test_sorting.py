@@ -28,6 +28,18 @@ def test_topk_with_nan(dtype, k):
     assert_matches_cpu(lambda x: (x.topk(k)[0], x.topk(k, largest=False)[0]), awkward(5, 40, dtype=dtype))
 
 
+@pytest.mark.parametrize("descending", [False, True])
+def test_columns_as_long_as_a_vocabulary(descending):
+    def rank(x):
+        return x.sort(stable=True, dim=1, descending=descending), [
+            x.topk(k, 1, descending)[0] for k in (50, 999)
+        ]
+
+    x = torch.randn(2, 30_000, 3) * 10.0 ** torch.randint(-44, 38, (30_000, 1))
+    x[:, ::700] = awkward(2, 43, 3)
+    assert_matches_cpu(rank, x, rtol=0, atol=0)
+
+
 def test_sort_of_uint64_beyond_int64():
     x = torch.tensor([2**64 - 1, 5, 2**63, 0], dtype=torch.uint64)
     assert x.to("ort").argsort().tolist() == [3, 1, 2, 0]

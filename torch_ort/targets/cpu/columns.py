@@ -1,10 +1,11 @@
-"""Kernels that run along a dim to find extremes, accumulate or search."""
+"""Kernels that run along a dim to find extremes, sort, accumulate or search."""
 
 import torch
 
-from ...graph import Value
+from ...graph import Value, holds
 from ...passes.draft import Draft
 from ...primitives.extremes import Extreme, ExtremeIndex
+from ...primitives.ordering import Ranking
 from ...primitives.scans import Accumulate
 from ...primitives.searching import Bisect, IsIn
 from ...primitives.sums import reduced_shape
@@ -32,6 +33,16 @@ def extreme_index(graph: Draft, p: ExtremeIndex) -> Results:
         return None
     index = _down_columns("ExtremeIndex", as_tables(p.x, p.dim), torch.int64, p.largest)
     return index.reshape(p.results()[0][1])
+
+
+@takes(Ranking)
+def ranking(graph: Draft, p: Ranking) -> Results:
+    if not p.x.is_float or not holds(p.x.shape[p.dim] < 2**32):
+        return None
+    tables = as_tables(p.x, p.dim)
+    result = torch.int64, (tables.shape[0], p.count, tables.shape[2])
+    (order,) = kernel("Ranking", [tables, graph.g.ints([p.count])], [result], descending=int(p.descending))
+    return order.reshape(p.results()[0][1])
 
 
 @takes(Accumulate)
