@@ -11,7 +11,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 NATIVE := $(shell find csrc test_execution_provider -name '*.cpp' -o -name '*.inc' -o -name '*.h')
 
-.PHONY: run test webgpu packaging sanitize soak programs bench bench-tokens conformance lint clean
+.PHONY: run test test-torches test-oldest wheels webgpu packaging sanitize soak programs bench bench-tokens conformance lint clean
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
 
@@ -27,13 +27,33 @@ test: $(VENV)/.dev $(VENV)/.built $(OPENVINO_BUILD)
 	$(PY) -m pytest $(if $(ARGS),,--numprocesses 2 --dist loadfile --no-loadscope-reorder) -m 'not openvino and not webgpu and not packaging' $(ARGS)
 	$(if $(ARGS),,$(OPENVINO_SETTING) $(PY) -m pytest -m openvino)
 
+# Each supported release of torch has an environment of its own. Those after 2.13 take 5 GB each.
+TORCHES := $(shell sed -n 's/^SUPPORTED = //p' torch_ort/versions.py | tr -d '(",)')
+IN_TORCH = PATH=$(CURDIR)/build/torch/$(1)/bin:$$PATH PYTHONPATH=$(CURDIR) python
+QUICK_TESTS := tests/ops tests/compiler tests/integration
+QUICK = -m pytest --numprocesses 2 --dist loadfile -m 'not openvino and not webgpu and not packaging' $(or $(ARGS),$(QUICK_TESTS))
+
+# TORCHES=2.16 chooses among the releases.
+test-torches: $(TORCHES:%=build/torch/%/.built)
+	set -e; for torch in $(TORCHES); do $(call IN_TORCH,$$torch) $(QUICK); done
+
+# A wheel is built for each release, and they are merged into one. They differ only in the extension.
+wheels: $(VENV)/.dev $(TORCHES:%=build/torch/%/.built)
+	rm -rf build/wheels && mkdir -p build/wheels/merged
+	set -e; for torch in $(TORCHES); do \
+		$(call IN_TORCH,$$torch) -m pip wheel --quiet --no-deps --no-build-isolation --wheel-dir build/wheels/$$torch .; \
+		$(PY) -m wheel unpack --dest build/wheels/merged build/wheels/$$torch/*.whl; \
+	done
+	$(PY) -m wheel pack --dest-dir build/wheels build/wheels/merged/*
+	$(PY) -m auditwheel repair --strip --exclude 'libtorch*' --exclude libc10.so --wheel-dir dist build/wheels/*.whl
+
 # Needs micromamba, and the Vulkan loader (Debian's libvulkan1).
 webgpu: $(VENV)/.dev $(VENV)/.built $(VENV)/lavapipe
 	$(PIP) --no-deps onnxruntime-ep-webgpu
 	ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1 VK_ICD_FILENAMES=$$(ls $(CURDIR)/$(VENV)/lavapipe/share/vulkan/icd.d/lvp*.json) \
 		$(PY) -m pytest -m webgpu $(ARGS)
 
-packaging: $(VENV)/.dev $(VENV)/.built
+packaging: $(VENV)/.built wheels
 	$(PY) -m pytest -m packaging $(ARGS)
 
 # Builds a copy of the sources with AddressSanitizer and UBSan. Python itself leaks by design, and
@@ -93,6 +113,17 @@ $(VENV)/.built: $(VENV)/.base setup.py pyproject.toml $(NATIVE)
 	@echo "Compiling the extension; the first time takes a few minutes."
 	$(PIP) --no-build-isolation --editable .
 	$(PY) -m compileall -q torch_ort
+	touch $@
+
+.PRECIOUS: build/torch/%/.base
+build/torch/%/.base:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --disable-pip-version-check --constraint requirements-dev.txt 'torch==$*.*' \
+		setuptools ninja py-rattler numpy onnx onnxruntime safetensors pytest pytest-xdist expecttest psutil
+	touch $@
+
+build/torch/%/.built: build/torch/%/.base setup.py pyproject.toml $(NATIVE)
+	$(call IN_TORCH,$*) setup.py egg_info build_ext --inplace
 	touch $@
 
 $(VENV)/openvino: | $(VENV)/.base

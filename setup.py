@@ -6,13 +6,14 @@ import runpy
 import shutil
 from pathlib import Path
 
-import torch
 from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 from torch.utils.cpp_extension import BuildExtension, CppExtension
 
 ROOT = Path(__file__).resolve().parent
-TORCH_MINOR = ".".join(torch.__version__.split(".")[:2])
+VERSIONS = runpy.run_path(str(ROOT / "torch_ort" / "versions.py"))
+VERSIONS["refuse_if_too_old"]()
+EXTENSION = f"torch_ort.{VERSIONS['EXTENSION_FOLDER']}._C"
 PROVIDER = "torch_ort.testing.libtest_execution_provider"
 FLAGS = ["-std=c++20", "-O3", "-g0", "-fvisibility=hidden", "-fno-math-errno", "-fno-plt"]
 FLAGS += ["-Wall", "-Wno-psabi"]
@@ -58,9 +59,8 @@ class Build(BuildExtension):
         headers = runpy.run_path(str(ROOT / "build_support" / "headers.py"))["include_directory"]()
         for extension in self.extensions:
             extension.include_dirs.append(str(headers))
-        package = ROOT / "torch_ort" if self.inplace else Path(self.build_lib, "torch_ort")
+        Path(self.get_ext_fullpath(EXTENSION)).parent.mkdir(parents=True, exist_ok=True)
         super().run()
-        (package / "_built_with.py").write_text(f'TORCH = "{TORCH_MINOR}"\n')
 
     def build_extension(self, extension: Extension) -> None:
         compiled = copy.copy(extension)
@@ -75,10 +75,10 @@ class Build(BuildExtension):
 
 
 setup(
-    install_requires=[f"torch=={TORCH_MINOR}.*", "onnxruntime>=1.24", "onnx>=1.18", "numpy", "safetensors"],
+    options={"build": {"build_base": f"build/{VERSIONS['TORCH']}"}},
     ext_modules=[
         CppExtension(
-            "torch_ort._C",
+            EXTENSION,
             files("csrc", "*.cpp"),
             depends=files("csrc", "*.h", "*.inc"),
             include_dirs=[str(ROOT / "csrc")],

@@ -345,3 +345,35 @@ def test_a_tape_keeps_no_tensor(depth):
 
 def test_settings_meant_for_inductor_are_accepted():
     assert compiled(torch.neg, mode="reduce-overhead")(torch.ones((), device="ort")).item() == -1
+
+
+@pytest.mark.parametrize("mode", [None, "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"])
+def test_the_default_backend_trains_from_tapes(mode, plays):
+    on_cpu = nn.Sequential(nn.Linear(4, 4), nn.GELU())
+    on_ort, x = copy.deepcopy(on_cpu).to("ort"), torch.randn(2, 4)
+    fast = torch.compile(on_ort, mode=mode)
+    for _ in range(CALLS):
+        torch.compiler.cudagraph_mark_step_begin()
+        on_cpu(x).sum().backward()
+        fast(x.to("ort")).sum().backward()
+    assert plays
+    torch.testing.assert_close(on_ort[0].weight.grad.cpu(), on_cpu[0].weight.grad)
+
+
+@pytest.mark.parametrize("backend", ["inductor", "ort"])
+def test_a_graph_that_moves_its_inputs_to_the_device_leaves_its_result_there(backend):
+    result = torch.compile(lambda x: x.to("ort") + torch.ones(2, device="ort"), backend=backend)(
+        torch.ones(2)
+    )
+    assert result.is_ort and result.tolist() == [2, 2]
+
+
+def test_a_graph_on_cpu_still_goes_to_inductor(monkeypatch):
+    import torch._inductor.compile_fx as inductor
+
+    modes = []
+    monkeypatch.setattr(
+        inductor, "compile_fx", lambda graph, _, **k: modes.append(k["config_patches"]) or graph
+    )
+    assert torch.compile(lambda x: x + 1, mode="max-autotune")(torch.ones(1)).item() == 2
+    assert [patches["max_autotune"] for patches in modes] == [True]

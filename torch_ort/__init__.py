@@ -7,6 +7,7 @@ from . import _startup  # isort: skip (it loads the extension, which the rest ne
 from . import integrations, ops, patterns, testing
 from ._C import runtime_version
 from .capture import CapturedGraph, capture
+from .comparison import Comparison, compare
 from .custom_ops import define_op
 from .dlpack import ort_from_dlpack, ort_to_dlpack
 from .explanation import Explanation, explain
@@ -27,12 +28,14 @@ from .statistics import Stats, reset_stats, stats
 __version__ = "0.1.0"
 __all__ = [
     "CapturedGraph",
+    "Comparison",
     "Explanation",
     "OrtDevice",
     "Stats",
     "_register_provider_lib",
     "capture",
     "clear_training_ep_instances",
+    "compare",
     "define_op",
     "device",
     "explain",

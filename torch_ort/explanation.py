@@ -1,29 +1,99 @@
-"""Why a loop is slow: what forced each flush, what was fused, and what was built."""
+"""Why a loop is slow: the lines that lose time, and what each flush ran."""
 
 import contextlib
 import itertools
+import linecache
+import os
+import site
+import sysconfig
+import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import torch
+
+from . import _C
 from .capture import CapturedGraph, capture
+from .costs import Cause, Charge, charges
 from .statistics import stats
+
+_MOST_ROWS = 12
+_READ = "Keep the value on the device, and read it once, after the step or every few steps."
+_NEEDED = "Nothing, if it comes once a step."
+_ADVICE = {
+    "item": _READ,
+    "copy to the host": _READ,
+    "data_ptr": "Take the pointer once, outside the loop: each call runs the queue.",
+    "immediate mode": "Leave immediate mode, which is for finding errors.",
+    "memory shared through DLPack": "Compute on a clone: ops on a shared tensor cannot wait to be fused.",
+    "queue full": "Call torch.ort.synchronize() where each step ends, so that the same ops recur.",
+    Cause.FALLBACK: "Use another op or dtype, move it out of the loop, or add it with torch_ort.define_op.",
+    Cause.CHANGING_OPS: (
+        "Run the same ops at each step. Choose with torch.where or a mask, and keep arguments such as dim "
+        "and eps fixed. Sizes and scalars may vary."
+    ),
+    Cause.REBUILD: "The same ops came with other sizes or layouts. If it goes on, pad to a few sizes.",
+    Cause.WARM_UP: "Nothing: it is paid once. To leave it out, run a few steps before explain().",
+}
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Time that one line loses for one cause."""
+
+    milliseconds: float
+    count: int
+    """The flushes, fallbacks or builds that it is spread over."""
+    cause: Cause
+    detail: str
+    """The reason of a flush, or the op that fell back."""
+    file: str
+    line: int
+    within: str
+    """If the line calls a library, the file and line in that."""
+
+    @property
+    def advice(self) -> str:
+        return _ADVICE.get(self.detail if self.cause is Cause.FLUSH else self.cause, _NEEDED)
+
+    def __str__(self) -> str:
+        what = f"{self.cause}: {self.detail}" if self.detail else self.cause
+        where = f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.line}" if self.file else "no line"
+        head = f"{self.milliseconds:8.1f} ms  {where}  {what}, {self.count} times"
+        source = linecache.getline(self.file, self.line).strip()
+        rest = [source, self.within and f"in {self.within}", f"-> {self.advice}"]
+        return "\n".join([head, *(" " * 13 + text for text in rest if text)])
 
 
 @dataclass
 class Explanation:
     graphs: list[CapturedGraph]
     fallbacks: Counter[str] = field(default_factory=Counter)
+    costs: list[Cost] = field(default_factory=list)
+    """The largest first."""
+    milliseconds: float = 0
+    """The time of the whole block, watching included."""
 
     def __str__(self) -> str:
-        flushes = [list(graphs) for _, graphs in itertools.groupby(self.graphs, lambda graph: graph.flush)]
-        rows = Counter(map(_row, flushes))
-        header = ("times", "flushed by", "ops", "ran as", "built", "commonest ops")
-        table = [header, *((str(times), *row) for row, times in rows.items())]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-        lines += [f"fell back to the CPU {times} times: {op}" for op, times in self.fallbacks.most_common()]
-        return "\n".join(lines)
+        lost = sum(cost.milliseconds for cost in self.costs)
+        lines = [
+            f"Of {self.milliseconds:.1f} ms, {lost:.1f} ms were lost:",
+            *map(str, self.costs[:_MOST_ROWS]),
+        ]
+        if rest := self.costs[_MOST_ROWS:]:
+            lines.append(f"{sum(cost.milliseconds for cost in rest):8.1f} ms  in {len(rest)} smaller costs")
+        return "\n".join([*lines, "", *_table_of_flushes(self.graphs)])
+
+
+def _table_of_flushes(graphs: Sequence[CapturedGraph]) -> list[str]:
+    rows = Counter(_row(list(own)) for _, own in itertools.groupby(graphs, lambda graph: graph.flush))
+    shown = dict(rows.most_common(_MOST_ROWS))
+    header = ("times", "flushed by", "ops", "ran as", "built", "commonest ops")
+    table = [header, *((str(times), *row) for row, times in rows.items() if row in shown)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    return lines + [f"and {len(rows) - len(shown)} rarer kinds of flush"] * (len(rows) > len(shown))
 
 
 def _row(graphs: list[CapturedGraph]) -> tuple[str, ...]:
@@ -40,10 +110,40 @@ def _row(graphs: list[CapturedGraph]) -> tuple[str, ...]:
     return first.reason, str(ops.total()), how, str(sum(graph.built for graph in graphs)), commonest
 
 
+def _costs_since(first: int) -> list[Cost]:
+    places = {number: place for place, number in _C.places().items()}
+
+    def cost(charge: Charge, milliseconds: float, count: int) -> Cost:
+        users, library = places.get(charge.line, (("", 0), ("", 0)))
+        within = f"{library[0].rpartition('-packages/')[2]}:{library[1]}" if users[0] and library[0] else ""
+        return Cost(
+            milliseconds, count, charge.cause, charge.detail, *(users if users[0] else library), within
+        )
+
+    costs = [cost(charge, *totals) for charge, totals in charges(_C.spans(), first).items()]
+    return sorted(costs, key=lambda cost: -cost.milliseconds)
+
+
+def _watch() -> None:
+    hidden = [*torch.__path__, os.path.dirname(__file__)]
+    libraries = [*site.getsitepackages(), site.getusersitepackages()]
+    _C.watch_spans(
+        [*(path + os.sep for path in hidden), contextlib.__file__, "<frozen ", "<eval_with_key>"],
+        [path + os.sep for path in (*libraries, sysconfig.get_path("stdlib"))],
+    )
+
+
 @contextlib.contextmanager
 def explain() -> Iterator[Explanation]:
-    """Watches a block. Print the result afterwards for a table with a row for each kind of flush."""
+    """Watches a block. Print the result afterwards for the lines that lose most time, and what to change."""
     before = stats().fallbacks
-    with capture(whole=False) as graphs:
-        yield (explanation := Explanation(graphs))
+    _watch()
+    try:
+        first, start = len(_C.spans()), time.perf_counter()
+        with capture(whole=False) as graphs:
+            yield (explanation := Explanation(graphs))
+        explanation.milliseconds = 1000 * (time.perf_counter() - start)
+        explanation.costs = _costs_since(first)
+    finally:
+        _C.unwatch_spans()
     explanation.fallbacks = stats().fallbacks - before

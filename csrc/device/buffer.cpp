@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "device/allocator.h"
+#include "device/autograd_threads.h"
 #include "device/recovery.h"
 #include "runtime/lock.h"
 
@@ -39,6 +40,7 @@ c10::DataPtr data_pointer(BufferPtr buffer, void* address) {
 BufferPtr make_buffer(c10::DeviceIndex device, size_t nbytes) {
   check_not_forked();
   check_bound(device);
+  prepare_autograd();
   abandoning_step_if_refused([&] { note_allocated(device, nbytes); });
   return c10::make_intrusive<Buffer>(device, nbytes);
 }

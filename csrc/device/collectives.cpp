@@ -148,12 +148,11 @@ void run_collective(const c10::OperatorHandle& op, c10::DispatchKeySet keys, tor
 
 // PyTorch has the PrivateUse1 kernels of these ops, and every call passes BackendSelect just before them.
 TORCH_LIBRARY_IMPL(c10d, BackendSelect, m) {
-  for (const char* name :
-       {"allgather_", "_allgather_base_", "allgather_coalesced_", "allgather_into_tensor_coalesced_",
-        "allreduce_", "allreduce_coalesced_", "alltoall_", "alltoall_base_", "barrier", "broadcast_",
-        "gather_", "recv_", "recv_any_source_", "reduce_", "reduce_scatter_", "_reduce_scatter_base_",
-        "reduce_scatter_tensor_coalesced_", "scatter_", "send"}) {
-    m.impl(name, torch::CppFunction::makeFromBoxedFunction<run_collective>());
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name :
+       dispatcher.getRegistrationsForDispatchKey(c10::DispatchKey::PrivateUse1)) {
+    if (name.getNamespace() == "c10d")
+      m.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunction<run_collective>());
   }
 }
 

@@ -6,7 +6,9 @@
 #include <atomic>
 #include <chrono>
 
+#include "device/autograd_threads.h"
 #include "device/devices.h"
+#include "runtime/torch_versions.h"
 
 namespace torch_ort {
 namespace {
@@ -25,8 +27,7 @@ c10::Stream stream_of(c10::Device device, c10::StreamId id) {
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::DeviceType type() const override { return kOrt; }
 
-  // Autograd sizes its queues at the first backward, so indices that may be bound later must count already.
-  c10::DeviceIndex deviceCount() const noexcept override { return kMaxDevices; }
+  c10::DeviceIndex deviceCount() const noexcept override { return devices_for_autograd(); }
 
   c10::Device getDevice() const override { return {kOrt, current_device()}; }
 
@@ -84,7 +85,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
 
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex, c10::EventFlag flag) const override {
-    if (flag == c10::EventFlag::BACKEND_DEFAULT) synchronizeStream(stream);  // It is to be timed.
+    if (is_timed(flag)) synchronizeStream(stream);
     if (!*event) *event = new Event;
     *static_cast<Event*>(*event) = {stream.device_index(), std::chrono::steady_clock::now()};
   }

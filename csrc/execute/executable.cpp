@@ -1,6 +1,7 @@
 #include "execute/executable.h"
 
 #include "execute/compiler.h"
+#include "record/spans.h"
 
 namespace torch_ort {
 
@@ -77,6 +78,7 @@ std::pair<Counts, Counts> Executable::nodes() const {
 std::unique_ptr<const Executable> build_executable(const Batch& batch,
                                                    const std::shared_ptr<Provider>& provider,
                                                    const std::vector<int>& frozen, Sizes sizes) {
+  const Timed timed("build", frozen.empty() ? "" : "frozen", batch.records);
   Plan plan = compile_plan(batch, provider, frozen, sizes);
   bool may_need_fixed_sizes = plan.may_need_fixed_sizes;
   try {

@@ -12,9 +12,11 @@
 #include "execute/head_start.h"
 #include "execute/pieces.h"
 #include "execute/playback.h"
+#include "execute/profiling.h"
 #include "execute/repeats.h"
 #include "record/modes.h"
 #include "record/queue.h"
+#include "record/spans.h"
 #include "runtime/lock.h"
 
 namespace torch_ort {
@@ -236,17 +238,17 @@ class Flush {
 
   void run(const Batch& batch, const Choice& choice) {
     // A copy, as another thread may replace it meanwhile.
-    if (Observer observe = observer) pool_.reset(), observe(id_, reason_, batch, choice);
-    check_in_charge();
-    RECORD_FUNCTION("ort::run", c10::ArrayRef<const c10::IValue>());
-    if (guard.isActive()) {
-      for (const Record& record : batch.records) {
-        RECORD_FUNCTION("ort::run/" + name_of(record.signature->definition->op),
-                        c10::ArrayRef<const c10::IValue>());
-      }
+    if (Observer observe = observer) {
+      const Timed timed("watching");
+      pool_.reset(), observe(id_, reason_, batch, choice);
     }
-    choice.run->execute(batch, provider_,
-                        round_.records.size() > 1 || batch.records.size() > 1 ? &pool_ : nullptr);
+    check_in_charge();
+    const bool is_among_others = round_.records.size() > 1 || batch.records.size() > 1;
+    const bool is_unfused =
+        is_among_others && batch.records.size() == 1 && batch.records[0].outline->role != Role::Product;
+    const Timed timed(is_unfused ? "unfused" : "run");
+    run_for_profiler(batch,
+                     [&] { choice.run->execute(batch, provider_, is_among_others ? &pool_ : nullptr); });
   }
 
   static inline int64_t count_ = 0;
@@ -264,6 +266,7 @@ class Flush {
 };
 
 bool flush_records(Round& round, c10::DeviceIndex device, const char* reason, Manner manner, bool may_fuse) {
+  const Timed timed("flush", reason, round.records);
   if (!runs_in_pieces(*provider_of(device))) Playback::spell_out(round.records);
   // Which storages are alive is read before the Lock is first let go. After that, the next round may gather
   // readers of a result that then dies.

@@ -175,7 +175,7 @@ void Playback::spell_out(std::vector<Record>& records) {
     const int64_t* key = call.numbers.data();
     for (size_t index = 0; index < self.records.size(); ++index) {
       Record& record = all.emplace_back(self.record_on(index, buffers));
-      record.origin = call.origin;
+      record.origin = call.origin, record.line = call.line;
       if (record.outline->is_random) record.numbers[0] = *key++;
     }
   }

@@ -12,6 +12,7 @@ namespace py = pybind11;
 void bind_compiler(py::module_& module);
 void bind_definitions(py::module_& module);
 void bind_devices(py::module_& module);
+void bind_lines(py::module_& module);
 void bind_sessions(py::module_& module);
 void bind_tapes(py::module_& module);
 

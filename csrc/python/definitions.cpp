@@ -1,8 +1,10 @@
 // Defining ops from Python.
+#include <torch/csrc/DynamicTypes.h>
 #include <torch/csrc/jit/python/pybind_utils.h>
 
 #include "python/bindings.h"
 #include "record/definition.h"
+#include "record/sparse.h"
 
 namespace torch_ort {
 namespace {
@@ -38,15 +40,15 @@ py::object to_python(const c10::IValue& value, const c10::Argument& argument) {
     case c10::TypeKind::MemoryFormatType:
       return py::cast(value.toMemoryFormat());
     case c10::TypeKind::LayoutType:
-      return py::module_::import("torch").attr(value.toLayout() == c10::kStrided ? "strided" : "sparse_coo");
+      return py::reinterpret_borrow<py::object>(
+          reinterpret_cast<PyObject*>(torch::getTHPLayout(value.toLayout())));
     default:
       return torch::jit::toPyObject(value);
   }
 }
 
-void register_composite(const std::string& name, const std::string& overload, py::object function) {
-  Definition definition{find_op(name, overload)};
-  definition.composite = [op = definition.op, held = hold(std::move(function))](torch::jit::Stack& stack) {
+auto as_composite(const c10::OperatorHandle& op, py::object function) {
+  return [op, held = hold(std::move(function))](torch::jit::Stack& stack) {
     py::gil_scoped_acquire gil;
     const c10::FunctionSchema& schema = op.schema();
     py::list args;
@@ -68,7 +70,16 @@ void register_composite(const std::string& name, const std::string& overload, py
     }
     return true;
   };
-  define(std::move(definition));
+}
+
+void register_composite(const std::string& name, const std::string& overload, py::object function) {
+  const auto op = find_op(name, overload);
+  define({.op = op, .composite = as_composite(op, std::move(function))});
+}
+
+void register_sparse(const std::string& name, const std::string& overload, py::object function) {
+  const auto op = find_op(name, overload);
+  define_sparse(op, as_composite(op, std::move(function)));
 }
 
 }  // namespace
@@ -76,6 +87,7 @@ void register_composite(const std::string& name, const std::string& overload, py
 void bind_definitions(py::module_& m) {
   m.def("register_lowering", register_lowering);
   m.def("register_composite", register_composite);
+  m.def("register_sparse", register_sparse);
 }
 
 }  // namespace torch_ort

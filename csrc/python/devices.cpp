@@ -40,6 +40,7 @@ void wait_for_autograd() {
 
 // Whether a tensor has no value because of an error that has been raised.
 bool is_lost(const at::Tensor& tensor) {
+  if (tensor.is_privateuseone() && tensor.is_sparse()) return is_lost(tensor._values());
   if (!tensor.is_privateuseone() || !tensor.has_storage() ||
       tensor.unsafeGetTensorImpl()->is_python_dispatch())
     return false;

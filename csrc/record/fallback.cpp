@@ -12,6 +12,7 @@
 #include "record/modes.h"
 #include "record/operands.h"
 #include "record/overlap.h"
+#include "record/spans.h"
 #include "record/tape.h"
 #include "runtime/lock.h"
 #include "runtime/stats.h"
@@ -58,6 +59,10 @@ c10::DeviceIndex common_device(const std::string& name, c10::ArrayRef<IValue> ar
 }  // namespace
 
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  fall_back_to(c10::DispatchKey::CPU, op, stack);
+}
+
+void fall_back_to(c10::DispatchKey key, const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
   if (DryRun::active() && schema.is_mutable()) return finish(schema, *stack, {});
   if (schema.is_mutable()) OverlapRule(op, /*is_elementwise=*/false).check(*stack);
@@ -69,11 +74,12 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   // The device's generator, and not the CPU's, must decide what a random op draws.
   if (auto position = schema.argumentIndexWithName("generator")) {
     IValue& generator = (*stack)[first + *position];
-    uint64_t key = draw_key(generator.isNone() ? default_generator(device) : generator.toGenerator());
-    generator = at::detail::createCPUGenerator(key);
+    uint64_t seed = draw_key(generator.isNone() ? default_generator(device) : generator.toGenerator());
+    generator = at::detail::createCPUGenerator(seed);
   }
   try {
-    at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
+    const Timed timed("fallback", name);
+    at::native::cpu_fallback(op, stack, /*error_on_views=*/true, key);
   } catch (const std::exception& error) {
     if (!is_out_of_memory(error)) throw;
     abandon_step();

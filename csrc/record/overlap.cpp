@@ -89,7 +89,7 @@ bool is_written(const c10::Argument& argument) {
 void check_pair(const at::Tensor& target, const IValue& operand, bool may_coincide) {
   if (operand.isList()) {
     for (const IValue& item : operand.toListRef()) check_pair(target, item, may_coincide);
-  } else if (operand.isTensor() && operand.toTensor().has_storage() &&
+  } else if (operand.isTensor() && operand.toTensor().has_storage() && target.has_storage() &&
              target.is_alias_of(operand.toTensor())) {
     may_coincide ? at::assert_no_partial_overlap(target, operand.toTensor())
                  : at::assert_no_overlap(target, operand.toTensor());

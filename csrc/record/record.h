@@ -22,6 +22,8 @@ struct Record {
   Numbers numbers;
   size_t written_bytes = 0;
   Origin origin;
+  // As `current_line` gave it.
+  int line = -1;
   // If it stands for all the records of a tape. Its numbers are then their random keys.
   std::shared_ptr<Tape> tape;
 

@@ -5,6 +5,7 @@
 #include <bitset>
 
 #include "record/modes.h"
+#include "record/spans.h"
 #include "record/tape.h"
 #include "runtime/lock.h"
 
@@ -96,6 +97,7 @@ void flush_as_one_call(c10::DeviceIndex device, const char* reason) {
 
 void enqueue(c10::DeviceIndex device, Record&& record, Needs needs) {
   record.origin = current_origin();
+  record.line = current_line();
   const char* at_once = nullptr;
   Queue* queue = nullptr;
   do {

@@ -7,6 +7,7 @@
 
 #include "runtime/kernels.h"
 #include "runtime/lock.h"
+#include "runtime/node_timer.h"
 #include "runtime/optimizers.h"
 #include "runtime/threads.h"
 
@@ -117,9 +118,13 @@ void Session::run(std::span<const char* const> input_names, const OrtValue* cons
   stats().runs += settings_.counted;
   std::optional<AwakePool> pool;
   if (is_large(nbytes)) pool.emplace();
+  auto run_with = [&](const OrtRunOptions* given) {
+    Ort::ThrowOnError(Ort::GetApi().Run(session_, given, input_names.data(), inputs, input_names.size(),
+                                        output_names.data(), output_names.size(), outputs));
+  };
+  if (NodeTimer* timer = NodeTimer::active()) return timer->time(run_with);
   auto start = std::chrono::steady_clock::now();
-  Ort::ThrowOnError(Ort::GetApi().Run(session_, options, input_names.data(), inputs, input_names.size(),
-                                      output_names.data(), output_names.size(), outputs));
+  run_with(options);
   const auto work = std::chrono::steady_clock::now() - start - node_count_ * kOverheadOfNode;
   was_long_.store(work > kLongRun, std::memory_order_relaxed);
 }

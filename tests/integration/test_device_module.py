@@ -114,3 +114,46 @@ def test_pinned_memory(device):
     (first,) = next(iter(DataLoader(TensorDataset(x), batch_size=2, pin_memory=True)))
     assert first.is_pinned()
     torch.accelerator.empty_host_cache()
+
+
+def test_memory_summary():
+    torch.ort.reset_max_memory_allocated()
+    held = torch.empty(2**20, device="ort")
+    assert f"{torch.ort.memory_allocated() / 2**20:.2f} MiB" in torch.ort.memory_summary(abbreviated=True)
+    assert torch.ort.memory_stats_as_nested_dict()["allocated_bytes"]["all"]["peak"] >= held.nbytes
+
+
+def test_amp_has_the_device_filled_in():
+    from torch.ort.amp import GradScaler, autocast, custom_bwd, custom_fwd
+
+    class Double(torch.autograd.Function):
+        forward = staticmethod(custom_fwd(lambda ctx, x: x * 2, cast_inputs=torch.float32))
+        backward = staticmethod(custom_bwd(lambda ctx, grad: grad * 2))
+
+    w, scaler = torch.ones(2, 2, device="ort", requires_grad=True), GradScaler(init_scale=4)
+    with autocast():
+        product = w @ w
+        doubled = Double.apply(product)
+    scaler.scale(doubled.sum()).backward()
+    assert (product.dtype, doubled.dtype, w.grad.tolist()) == (torch.float16, torch.float32, [[32, 32]] * 2)
+
+
+def test_tensor_types():
+    made = (
+        torch.ort.FloatTensor([1, 2]),
+        torch.ones(2).long().type(torch.ort.FloatTensor),
+        torch.ort.FloatTensor(2),
+    )
+    assert [(x.device.type, x.dtype, x.shape) for x in made] == [("ort", torch.float32, (2,))] * 3
+    assert isinstance(made[0], torch.ort.FloatTensor) and not isinstance(made[0], torch.ort.LongTensor)
+    assert torch.ort.LongTensor(made[0].cpu().numpy()).tolist() == [1, 2]
+
+
+def test_ranges_reach_the_profiler():
+    with torch.profiler.profile() as profiler, torch.ort.nvtx.range("step {}", 3):
+        assert [torch.ort.nvtx.range_push("inner"), torch.ort.nvtx.range_pop()] == [0, 0]
+    assert {"step 3", "inner"} <= {event.name for event in profiler.events()}
+
+
+def test_checks_for_a_new_gpu_say_no():
+    assert torch.ort.get_device_capability() < (7, 0) and not torch.ort.is_tf32_supported()

@@ -47,3 +47,29 @@ def test_profiling_does_not_change_what_runs():
         expected = runs()
     with profile():
         assert runs() == expected
+
+
+def test_each_op_of_a_fused_graph_has_its_time(device):
+    x = torch.ones(300, 300, device=device)
+    with torch_ort.testing.stage("fused"), profile() as profiler:
+        torch.ort.synchronize(device)
+        ((x @ x)[0].cumsum(0).sin() * 2).tolist()
+    run = max((event for event in profiler.events() if event.name == "ort::run"), key=lambda e: e.cpu_time)
+    ops = {op for event in run.cpu_children if event.cpu_time > 0 for op in event.name[9:].split("+")}
+    assert {"aten::mm", "aten::cumsum", "aten::sin", "aten::mul.Tensor"} <= ops
+    assert sum(event.cpu_time for event in run.cpu_children) < run.cpu_time
+
+
+def test_ops_that_share_a_kernel_share_a_row():
+    x = torch.ones(8, device="ort")
+    with torch_ort.testing.stage("fused"), profile() as profiler:
+        torch.ort.synchronize()
+        (x.exp() + x).tolist()
+    assert "ort::run/aten::add.Tensor+aten::exp" in {event.key for event in profiler.key_averages()}
+
+
+def test_a_profiler_of_all_threads_still_names_the_ops():
+    config = torch.profiler._ExperimentalConfig(profile_all_threads=True)
+    with torch_ort.testing.stage("fused"), profile(experimental_config=config) as profiler:
+        (torch.ones(8, device="ort").exp() + 1).tolist()
+    assert "ort::run/aten::exp" in {event.key for event in profiler.key_averages()}

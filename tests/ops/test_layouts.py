@@ -1,6 +1,5 @@
 import pytest
 import torch
-from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -13,28 +12,19 @@ def nested(device="cpu", **options):
     return torch.nested.nested_tensor([torch.ones(1, 2), torch.ones(3, 2)], device=device, **options)
 
 
-def backward_through(module):
-    module.to("ort")(torch.tensor([[0, 1]], device="ort")).sum().backward()
-
-
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: eye().to_sparse().to("ort"),
         lambda: eye().to_sparse_csr().to("ort").cpu(),
-        lambda: eye("ort").to_sparse(),
         lambda: eye("ort").to_sparse_csr(),
-        lambda: torch.sparse_coo_tensor([[0]], [1.0], (2,), device="ort"),
+        lambda: eye("ort").to_sparse(layout=torch.sparse_csc),
+        lambda: eye("ort").to_sparse().to_sparse_csr(),
         lambda: torch.sparse_csr_tensor([0, 1], [0], [1.0], (1, 2), device="ort") @ eye("ort"),
-        lambda: torch.zeros(2, 2, layout=torch.sparse_coo, device="ort"),
         lambda: torch.empty(2, 2, layout=torch.sparse_csr, device="ort"),
-        lambda: eye().to_sparse() @ eye("ort"),
-        lambda: backward_through(nn.Embedding(3, 2, sparse=True)),
-        lambda: backward_through(nn.EmbeddingBag(3, 2, sparse=True)),
     ],
 )
-def test_sparse_tensors_are_refused(make):
-    with pytest.raises(NotImplementedError, match="to_dense"):
+def test_compressed_sparse_tensors_are_refused(make):
+    with pytest.raises(NotImplementedError, match="to_sparse_coo"):
         make()
 
 

@@ -15,6 +15,19 @@ class DeviceProperties(NamedTuple):
     total_memory: int
     """The host's, in bytes: ONNX Runtime does not say how much a provider has of its own."""
 
+    @property
+    def major(self) -> int:
+        """CUDA's compute capability, which scripts ask before they use a feature of newer GPUs."""
+        return 0
+
+    @property
+    def minor(self) -> int:
+        return 0
+
+    @property
+    def multi_processor_count(self) -> int:
+        return _C.thread_count()
+
 
 def is_available() -> bool:
     return True
@@ -78,6 +91,20 @@ def get_device_name(device: Device = None) -> str:
 def get_device_properties(device: Device = None) -> DeviceProperties:
     provider = _C.provider_of(index := index_of(device))
     return DeviceProperties(provider.name, provider.options, torch.accelerator.get_memory_info(index)[1])
+
+
+def get_device_capability(device: Device = None) -> tuple[int, int]:
+    properties = get_device_properties(device)
+    return properties.major, properties.minor
+
+
+def can_device_access_peer(device: Device, peer_device: Device) -> bool:
+    """A copy between two devices always goes through the host."""
+    return False
+
+
+def is_tf32_supported() -> bool:
+    return False
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:

@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from ..default_backend import uses_device
 from .host_models import through_device
 from .region import Region
 
 
 def backend(module: GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:
     """The `mode` and `options` that libraries pass on are Inductor's, and change nothing here."""
-    if all(x.is_cpu for x in example_inputs if isinstance(x, torch.Tensor)):
+    is_on_cpu = all(x.is_cpu for x in example_inputs if isinstance(x, torch.Tensor))
+    if is_on_cpu and not uses_device(module, example_inputs):
         return through_device(module, example_inputs)
     return Region(module, example_inputs).call

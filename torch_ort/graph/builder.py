@@ -41,6 +41,8 @@ class Node:
     """What it computes, if it is no ONNX node yet."""
     key: object = None
     """What its builder finds it by."""
+    origins: tuple[str, ...] = ()
+    """The ops of PyTorch whose work it does, by which the profiler names it."""
 
     @property
     def operands(self) -> list[Value]:
@@ -76,6 +78,8 @@ class Builder:
         self._count = 0
         self._built: dict[object, Any] = {}
         self.nodes: list[Node] = []
+        self.origins: tuple[str, ...] = ()
+        """Those of the nodes that are built now."""
 
     def value(self, dtype: torch.dtype, shape: Sequence[Int] | None, name: str | None = None) -> Value:
         """A value that no node computes yet: an input, or a name from an existing graph."""
@@ -152,6 +156,7 @@ class Builder:
         node.outputs = [self.value(dtype, shape) for dtype, shape in outputs]
         for output in node.outputs:
             output.node = node
+        node.origins = node.origins or self.origins
         self.nodes.append(node)
         return node.outputs
 

@@ -8,6 +8,9 @@ from .builder import Builder, Node
 from .symbols import hint
 from .value import Value
 
+# Ops that read one view share these, so their origins say nothing of the op that takes them in.
+_SHARED_MOVES = ("Reshape", "Transpose", "Expand", "Identity")
+
 
 class EditableGraph:
     """The nodes that `outputs` need. New ones are built with `g`, and enter when they replace something.
@@ -26,12 +29,14 @@ class EditableGraph:
         self._users: dict[Value, dict[Node, None]] = {}
         self._places: dict[Node, int] = {}
         self._ordered: list[Node] | None = None
+        self._entered: list[Node] = []
         for position, value in enumerate(outputs):
             self.outputs.append(value := self._as_output(value))
             self._output_at[value] = position
             self._enter(value, 0)
         places = enumerate(g.nodes if nodes is None else nodes)
         self._places.update({node: place for place, node in places if node in self._places})
+        self._entered.clear()
 
     def __contains__(self, node: Node | None) -> bool:
         return node in self._places
@@ -84,7 +89,7 @@ class EditableGraph:
             for user in users:
                 self._rewire(user, old, new, place)
             left.append(old)
-        self._release(left)
+        self._release(left, [old.node for old in left])
 
     def replace_node(self, node: Node, results: Value | Sequence[Value]) -> None:
         self.replace(
@@ -94,18 +99,18 @@ class EditableGraph:
     def replace_operand(self, node: Node, old: Value, new: Value) -> None:
         """Makes `node` alone read `new`, which holds the same elements as `old` and may be made from it."""
         self._rewire(node, old, new, self._places[node])
-        self._release([old])
+        self._release([old], [node])
 
     def replace_output(self, position: int, new: Value) -> None:
         """Unlike `replace`, this may change the shape."""
         old = self.outputs[position]
         assert old.node is not None
         self._move_output(position, new, self._places[old.node])
-        self._release([old])
+        self._release([old], [old.node])
 
     def take_over(self, node: Node) -> None:
         """Makes `node` compute its outputs, in place of the nodes that do. They keep their names."""
-        replaced = {value.node for value in node.outputs if value.node is not None}
+        replaced = list(dict.fromkeys(value.node for value in node.outputs if value.node is not None))
         assert all(v in node.outputs or not self.is_used(v) for old in replaced for v in old.outputs)
         place = max(self._places[old] for old in replaced)
         for old in replaced:
@@ -113,7 +118,7 @@ class EditableGraph:
         for value in node.outputs:
             value.node = node
         self._enter(node.outputs[0], place)
-        self._release([value for old in replaced for value in self._remove(old)])
+        self._release([value for old in replaced for value in self._remove(old)], replaced)
 
     def _as_output(self, value: Value) -> Value:
         return self.g.alias(value) if value.node is None or value in self._output_at else value
@@ -138,6 +143,7 @@ class EditableGraph:
             node = pending.pop().node
             if node is not None and node not in self._places:
                 self._places[node] = place
+                self._entered.append(node)
                 for operand in node.operands:
                     self._users.setdefault(operand, {})[node] = None
                     pending.append(operand)
@@ -148,11 +154,20 @@ class EditableGraph:
             self._users[operand].pop(node, None)
         return operands
 
-    def _release(self, pending: list[Value]) -> None:
+    def _release(self, pending: list[Value], replaced: Iterable[Node | None]) -> None:
+        """Ends an edit: removes what is no longer needed, and gives its origins to the nodes that entered."""
+        gone = [node for node in replaced if node is not None]
         while pending:
             node = pending.pop().node
             if node in self._places and not any(map(self.is_used, node.outputs)):
                 pending += self._remove(node)
+                if node.op not in _SHARED_MOVES:
+                    gone.append(node)
+        if self._entered:
+            origins = tuple(sorted({origin for node in gone for origin in node.origins}))
+            for node in self._entered:
+                node.origins = origins
+            self._entered.clear()
 
 
 def _in_order(nodes: Sequence[Node]) -> list[Node]:

@@ -47,6 +47,8 @@ def initializer(value: Value) -> TensorProto:
 def node_proto(node: Node) -> NodeProto:
     proto = NodeProto(
         op_type=node.op,
+        # What follows the '#' only makes the name unique (csrc/runtime/node_timer.h).
+        name=f"{'+'.join(node.origins)}#{node.outputs[0].name}" if node.origins else None,
         domain=node.domain,
         input=["" if v is None else v.name for v in node.inputs],
         output=[v.name for v in node.outputs],

@@ -3,7 +3,7 @@
 from ..graph import Int, Number, Value, hint, holds, select, smax, smin
 from ..graph.shapes import Shape, broadcast, same, wrap_dim
 from .context import Graph, Out, Unsupported, require
-from .registry import composite, decompose, lowering
+from .registry import composite, decompose, lowering, on_sparse
 
 __all__ = [
     "Graph",
@@ -19,6 +19,7 @@ __all__ = [
     "hint",
     "holds",
     "lowering",
+    "on_sparse",
     "require",
     "same",
     "select",

@@ -1,4 +1,4 @@
-"""The three ways to define an op: a lowering, a composite and a decomposition."""
+"""The ways to define an op: a lowering, a composite for dense or sparse tensors, and a decomposition."""
 
 from __future__ import annotations
 
@@ -112,6 +112,20 @@ def composite(*ops: Op) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for op in map(_overload, ops):
             _C.register_composite(op._schema.name, op._schema.overload_name, function)
+        return function
+
+    return register
+
+
+def on_sparse(*ops: Op) -> Callable[[Function], Function]:
+    """Defines `ops`, for calls with a sparse COO tensor, by a Python function as `composite` does.
+
+    No form is derived: PyTorch's own kernels for most of them call the `out=` form (csrc/record/sparse.cpp).
+    """
+
+    def register(function: Function) -> Function:
+        for op in map(_overload, ops):
+            _C.register_sparse(op._schema.name, op._schema.overload_name, function)
         return function
 
     return register

@@ -50,6 +50,7 @@ class Trace:
         self.inputs: dict[Value, Input] = {}
         storages = [Storage(g, slot, addressable, self.inputs) for slot in range(len(recording.alive))]
         for record, take in zip(recording.records, _symbols_by_record(g, recording), strict=False):
+            g.origins = (record.description.name,)
             call = Call(g, record.description, take)
             views = [take_view(take, d) if d else None for d in record.destinations]
             self._lower(call, views, [storages[slot] for slot in record.slots])
@@ -57,6 +58,7 @@ class Trace:
         self.writes = [write for storage in alive for write in self._writes(storage, addressable)]
         self.failed = g.concat([check.failed for check in g.checks], 0) if g.checks else None
         """For each check, whether it failed."""
+        g.origins = ()
 
     def _lower(self, call: Call, destinations: Sequence[View | None], storages: list[Storage]) -> None:
         operands = [storage.read(view) for storage, view in zip(storages, call.views, strict=False)]

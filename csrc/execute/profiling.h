@@ -1,0 +1,11 @@
+// What `torch.profiler` sees of a run.
+#pragma once
+
+#include "execute/batch.h"
+
+namespace torch_ort {
+
+// Calls `run`, which runs `batch`, as an event "ort::run" that holds one for each of its kernels.
+void run_for_profiler(const Batch& batch, c10::function_ref<void()> run);
+
+}  // namespace torch_ort

@@ -1,0 +1,138 @@
+"""`explain()` names the lines that lose time. Each cause here is made to cost many times the next."""
+
+import copy
+import random
+
+import pytest
+import torch
+from torch import nn
+
+import torch_ort
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*falls back")
+ACTIVATIONS = [torch.tanh, torch.sin, torch.cos, torch.sigmoid, torch.relu]
+
+
+def marks(report, *causes):
+    """The comment at the end of each line that is charged, in order."""
+    sources = [(cost, str(cost).splitlines()[1]) for cost in report.costs if cost.cause in causes]
+    return [(cost.cause, source.partition("# ")[2]) for cost, source in sources]
+
+
+def watched(step, warm=12, steps=12):
+    for _ in range(warm):
+        step()
+    with torch_ort.explain() as report:
+        for _ in range(steps):
+            step()
+    return report
+
+
+@pytest.mark.parametrize(
+    ("reads", "size", "length", "order"),
+    [
+        (1, 500, 40, ["changes", "falls", "reads"]),
+        (1, 1500, 0, ["falls", "reads"]),
+        (1000, 2, 0, ["reads", "falls"]),
+    ],
+)
+def test_three_causes_are_named_with_their_lines(reads, size, length, order):
+    model, x, choices = nn.Linear(8, 8).to("ort"), torch.ones(4, 8, device="ort"), random.Random(0)
+    optimizer, matrix = torch.optim.SGD(model.parameters(), lr=0.001), torch.eye(size, device="ort")
+
+    def step():
+        torch.linalg.eigvalsh(matrix)  # falls
+        h = model(x)
+        for _ in range(reads):
+            h.detach().sum().item()  # reads
+        for _ in range(length):
+            h = choices.choice(ACTIVATIONS)(h)  # changes
+        optimizer.zero_grad()
+        h.square().mean().backward()
+        optimizer.step()
+
+    report = watched(step)
+    found = [mark for mark in marks(report, "flush", "fallback", "changing ops") if mark[1]]
+    causes = {"reads": "flush", "falls": "fallback", "changes": "changing ops"}
+    assert set(found) == {(causes[mark], mark) for mark in order}
+    assert [cost.milliseconds for cost in report.costs] == sorted(c.milliseconds for c in report.costs)[::-1]
+    assert 0 < sum(cost.milliseconds for cost in report.costs) < report.milliseconds
+    read = next(cost for cost in report.costs if cost.detail == "item" and cost.count == 12 * reads)
+    assert read.file == __file__ and "read it once" in str(report)
+
+
+def test_work_that_a_read_waits_for_is_no_cost():
+    x = torch.ones(1024, 1024, device="ort")
+    report = watched(lambda: (x @ x @ x).sum().item(), warm=3, steps=3)
+    assert [(cost.cause, cost.count) for cost in report.costs] == [("flush", 3)]
+
+
+def test_the_first_steps_of_a_steady_loop_blame_no_line(device):
+    model = nn.Sequential(nn.Linear(7, 9), nn.Softplus(), nn.Linear(9, 3)).to(device)
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def step():
+        optimizer.zero_grad()
+        model(torch.ones(5, 7, device=device)).std().backward()
+        optimizer.step()
+
+    causes = {cost.cause for cost in watched(step, warm=0).costs}
+    assert "warm-up" in causes and "changing ops" not in causes
+
+
+def test_an_argument_that_keeps_changing_is_blamed():
+    x, epsilons = torch.ones(4, 6, device="ort"), iter(range(1, 100))
+
+    def step():
+        y = x * 2
+        y = nn.functional.layer_norm(y, [6], eps=next(epsilons) / 977)  # eps
+        (y + 1).sum().item()
+
+    assert marks(watched(step, warm=0), "changing ops") == [("changing ops", "eps")]
+
+
+def test_branches_that_are_taken_at_random_are_blamed():
+    x, choices = torch.ones(4, 6, device="ort"), random.Random(0)
+
+    def step():
+        y = x * 2
+        for _ in range(30):
+            if choices.random() < 0.5:  # noqa: SIM108
+                y = y.atan()  # one
+            else:
+                y = y.erf()  # other
+        (y + 1).sum().item()
+
+    assert {mark for _, mark in marks(watched(step), "changing ops")} == {"one", "other"}
+
+
+def test_a_rebuild_for_new_sizes_names_its_line():
+    sizes = iter(range(3, 100))
+
+    def step():
+        x = torch.ones(1, 1, 30, 30, device="ort")
+        nn.functional.interpolate(x, size=next(sizes), mode="area").cpu()  # resizes
+
+    assert ("rebuild", "resizes") in marks(watched(step, warm=0), "rebuild")
+
+
+def test_a_fallback_in_a_backward_pass_is_charged_to_its_forward_line():
+    x = torch.ones(8, device="ort", requires_grad=True)
+
+    def step():
+        y = torch.view_as_real(torch.fft.rfft(x))  # transforms
+        y.sum().backward()
+
+    report = watched(step, warm=0, steps=2)
+    assert {mark for _, mark in marks(report, "fallback")} == {"transforms"}
+    assert sum(c.count for c in report.costs if c.cause == "fallback") == report.fallbacks.total() > 2
+
+
+def test_a_line_that_calls_a_library_names_the_place_in_it():
+    x = torch.ones(3, device="ort")
+    with torch_ort.explain() as outer, torch_ort.explain() as inner:
+        copy.deepcopy([x + 1])[0].tolist()
+        sorted(map(float, [x.sum()]))
+        random.Random(0).choices([1], cum_weights=[x.sum()])
+    assert any("random.py" in cost.within and cost.file == __file__ for cost in inner.costs)
+    assert outer.costs == inner.costs

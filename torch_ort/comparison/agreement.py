@@ -1,0 +1,131 @@
+"""What one step gives, module by module, and how far two devices are apart in it."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from .. import device_module
+from .calls import Call
+
+_TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+# A gradient that should be zero, such as that of a bias before a norm, is all rounding.
+_LEAST_SHARE_OF_LARGEST_GRADIENT = 1e-2
+_GRADIENT = "the gradient of"
+# The position and the name of the share that each drops.
+_DROPOUTS: dict[Callable[..., Any], tuple[int, str]] = {
+    **dict.fromkeys([F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, torch.dropout], (1, "p")),
+    **dict.fromkeys([F.alpha_dropout, F.feature_alpha_dropout], (1, "p")),
+    F.scaled_dot_product_attention: (4, "dropout_p"),
+    F.multi_head_attention_forward: (10, "dropout_p"),
+}
+
+
+class Difference(NamedTuple):
+    what: str
+    module: str | None
+    """The name of the module that gave it, as in `named_modules`."""
+    error: float
+    """The largest, as a share of the largest magnitude on `cpu`. Infinite if no such share describes it."""
+    tolerance: float
+
+    @property
+    def is_too_large(self) -> bool:
+        return self.error > self.tolerance
+
+    def __str__(self) -> str:
+        how = f"{self.error:.1e} of its range, where {self.tolerance:.0e} agrees"
+        return (
+            f"{self.what}: {how if self.error < math.inf else 'other shapes, integers, NaNs or infinities'}"
+        )
+
+
+class Seen(NamedTuple):
+    results: dict[tuple[str, str | None], list[torch.Tensor]]
+    """By what they are and their module, in the order of their making."""
+    is_random: bool
+
+
+class _WithoutDropout(TorchFunctionMode):
+    """Each device would drop other elements."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _DROPOUTS:
+            position, name = _DROPOUTS[func]
+            if position < len(args):
+                args = (*args[:position], 0.0, *args[position + 1 :])
+            else:
+                kwargs = {**kwargs, name: 0.0}
+        return func(*args, **kwargs)
+
+
+def watch(call: Call) -> Seen:
+    """Runs a call once. It is left with hooks, so it must be a copy."""
+    results: dict[tuple[str, str | None], list[torch.Tensor]] = {}
+    calls: Counter[str] = Counter()
+
+    def keep(what: str, module: str | None, *hooked: Any) -> None:
+        calls[what] += 1
+        what += f", call {calls[what]}" if calls[what] > 1 else ""
+        leaves = [x for x in tree_leaves(hooked[-1]) if isinstance(x, torch.Tensor) and not x.is_nested]
+        if leaves:
+            results[what, module] = [x.detach().to_dense().clone() for x in leaves]
+
+    inner = {child for module in call.modules for child in module.children()}
+    for root in (module for module in call.modules if module not in inner):
+        for name, module in root.named_modules():
+            what = f"the output of {name or 'the model'} ({type(module).__name__})"
+            if not isinstance(module, torch.jit.ScriptModule):
+                module.register_forward_hook(functools.partial(keep, what, name))
+            if isinstance(module, torch.nn.RNNBase):
+                module.dropout = 0.0
+        for name, parameter in root.named_parameters():
+            if parameter.requires_grad:
+                parameter.register_hook(
+                    functools.partial(keep, f"{_GRADIENT} {name}", name.rpartition(".")[0])
+                )
+    states = device_module.get_rng_state_all()
+    with _WithoutDropout():
+        keep("the result", None, call())
+    is_random = not all(map(torch.equal, states, device_module.get_rng_state_all()))
+    return Seen({key: [x.cpu() for x in tensors] for key, tensors in results.items()}, is_random)
+
+
+def differences(expected: Seen, actual: Seen, tolerance: float | None) -> list[Difference]:
+    if tolerance is None:
+        tolerance = max(_TOLERANCES.get(x.dtype, 0) for xs in expected.results.values() for x in xs)
+    gradients = {key: xs[0] for key, xs in expected.results.items() if key[0].startswith(_GRADIENT)}
+    floor = _LEAST_SHARE_OF_LARGEST_GRADIENT * max(map(_magnitude, gradients.values()), default=0)
+    found = []
+    for key in expected.results | actual.results:
+        wanted, given = expected.results.get(key, []), actual.results.get(key, [])
+        errors = [_error(a, b, floor * (key in gradients)) for a, b in zip(wanted, given, strict=False)]
+        found.append(Difference(*key, max(errors) if len(wanted) == len(given) else math.inf, tolerance))
+    return found
+
+
+def _magnitude(x: torch.Tensor) -> float:
+    """The lowest float is left out, as it masks a score and says nothing of the others' range."""
+    sizes = x.abs()
+    sizes = sizes[sizes < torch.finfo(sizes.dtype).max / 2]
+    return sizes.max().item() if len(sizes) else 0
+
+
+def _error(expected: torch.Tensor, actual: torch.Tensor, least_magnitude: float) -> float:
+    if expected.shape != actual.shape:
+        return math.inf
+    is_same = (expected == actual) | (expected.isnan() & actual.isnan())
+    if is_same.all():
+        return 0
+    if not (expected.is_floating_point() or expected.is_complex()):
+        return math.inf
+    largest = (expected - actual)[~is_same].abs().max().item()
+    magnitude = max(_magnitude(expected), least_magnitude)
+    return largest / magnitude if magnitude and math.isfinite(largest) else math.inf
