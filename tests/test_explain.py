@@ -1,6 +1,7 @@
 """`explain()` names the lines that lose time. Each cause here is made to cost many times the next."""
 
 import copy
+import itertools
 import random
 
 import pytest
@@ -106,14 +107,14 @@ def test_branches_that_are_taken_at_random_are_blamed():
     assert {mark for _, mark in marks(watched(step), "changing ops")} == {"one", "other"}
 
 
-def test_a_rebuild_for_new_sizes_names_its_line():
-    sizes = iter(range(3, 100))
+def test_a_rebuild_for_another_layout_names_its_line():
+    x, orders = torch.ones(2, 3, 4, 5, 6, device="ort"), itertools.permutations(range(5))
 
     def step():
-        x = torch.ones(1, 1, 30, 30, device="ort")
-        nn.functional.interpolate(x, size=next(sizes), mode="area").cpu()  # resizes
+        y = x.permute(next(orders)).cumprod(0)  # multiplies
+        y.cpu()
 
-    assert ("rebuild", "resizes") in marks(watched(step, warm=0), "rebuild")
+    assert marks(watched(step, warm=0), "rebuild") == [("rebuild", "multiplies")]
 
 
 def test_a_fallback_in_a_backward_pass_is_charged_to_its_forward_line():

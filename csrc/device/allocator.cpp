@@ -51,7 +51,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   void emptyCache(c10::MempoolId_t) override {
     Lock lock;
     for (c10::DeviceIndex device = 0; device < kMaxDevices; ++device) {
-      if (!is_bound(device)) continue;
+      if (!is_bound(device) || !has_held_tensors(device)) continue;
       release_unused(device);
       provider_of(device)->memory().empty_cache();
     }

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from .. import device_module
 from ..providers import Device, index_of
 from ..statistics import stats
 from ..testing import stage
@@ -95,7 +94,6 @@ def compare(
         expected = watch(call.copy_to(host))  # First, so that neither side is timed over an import.
         if not expected.results:
             raise ValueError("compare has nothing to compare: return a tensor, or pass a module to the step.")
-        device_module.empty_cache()
         on_cpu, before = time_steps(call, host, steps), stats()
         on_ort, after = time_steps(call, ort, steps), stats()
         if (after.ops, after.fallbacks) == (before.ops, before.fallbacks):

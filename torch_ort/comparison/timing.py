@@ -1,6 +1,5 @@
 """The speed, start-up and memory of a step on one device."""
 
-import ctypes
 import gc
 import itertools
 import re
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 import torch
 
+from .. import device_module
 from .calls import Call
 
 
@@ -25,7 +25,7 @@ class Timing(NamedTuple):
 
 def time_steps(call: Call, device: torch.device, steps: int) -> Timing:
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)  # Or this side would reuse the pages of the last, and seem to need none.
+    device_module.empty_cache()  # Or this side would reuse the pages of the last, and seem to need none.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before, times = _mib("VmRSS"), [time.perf_counter()]
     moved = call.copy_to(device)
