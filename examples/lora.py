@@ -1,4 +1,7 @@
-"""Fine-tune a pretrained language model with LoRA, on the Zen of Python or on a text file."""
+"""Fine-tune a pretrained language model with LoRA, on the Zen of Python or on a text file.
+
+This is ordinary transformers and peft code. All that it has of torch_ort is the import and the device.
+"""
 
 import argparse
 import subprocess
@@ -6,11 +9,32 @@ import sys
 from pathlib import Path
 
 import torch
-from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM, AutoTokenizer, DataCollatorForLanguageModeling, set_seed
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DataCollatorForLanguageModeling,
+    Trainer,
+    TrainingArguments,
+    pipeline,
+    set_seed,
+)
 
-import torch_ort
-from torch_ort.integrations.transformers import Trainer, TrainingArguments
+import torch_ort  # noqa: F401
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--model", default="distilbert/distilgpt2", help="name on the hub, or folder (%(default)s)")
+    add("--text", type=Path, metavar="FILE", help="one example a line (the Zen of Python)")
+    add("--prompt", default="Beautiful is", help="to continue, before and after (%(default)s)")
+    add("--steps", type=int, default=40, metavar="N", help="optimizer steps (%(default)s)")
+    add("--output", default="build/lora", metavar="DIR", help="for the adapter and checkpoints (%(default)s)")
+    add("--resume", metavar="DIR", help="a checkpoint to go on from, such as build/lora/checkpoint-20")
+    add("--device", default="ort", help="to train on (%(default)s)")
+    add("--no-dropout", action="store_true", help="to compare devices, whose random numbers differ")
+    return parser.parse_args()
 
 
 def read_lines(path: Path | None) -> list[str]:
@@ -18,15 +42,8 @@ def read_lines(path: Path | None) -> list[str]:
     return [line for line in text.splitlines() if line.strip()]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("--model", default="distilbert/distilgpt2", help="name on the hub, or folder (%(default)s)")
-    add("--text", type=Path, metavar="FILE", help="one example a line (the Zen of Python)")
-    add("--prompt", default="Beautiful is", help="to continue, before and after (%(default)s)")
-    add("--steps", type=int, default=40, metavar="N", help="optimizer steps (%(default)s)")
-    add("--output", default="build/lora", metavar="DIR", help="for the adapter (%(default)s)")
-    args = parser.parse_args()
+def main() -> Trainer:
+    args = parse_arguments()
     try:
         lines = read_lines(args.text)
         tokenizer = AutoTokenizer.from_pretrained(args.model)
@@ -35,35 +52,45 @@ def main() -> None:
         sys.exit(f"error: {error}")
     if not lines:
         sys.exit(f"error: {args.text} holds no text.")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+
+    def continuation(model: torch.nn.Module) -> str:
+        generate = pipeline("text-generation", model=model, tokenizer=tokenizer)
+        return repr(generate(args.prompt, max_new_tokens=5, do_sample=False)[0]["generated_text"])
+
+    print(f"before: {continuation(base.to(args.device))}")
 
     set_seed(0)
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     config = LoraConfig(task_type="CAUSAL_LM", r=8, lora_alpha=32, target_modules="all-linear")
-    model = get_peft_model(base, config).to(torch_ort.device())
+    model = get_peft_model(base, config)
     model.print_trainable_parameters()
+    for module in model.modules():
+        if args.no_dropout and isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
 
-    @torch.no_grad()
-    def continuation() -> str:
-        prompt = tokenizer(args.prompt, return_tensors="pt").to(model.device)
-        tokens = model.eval().generate(**prompt, max_new_tokens=5, pad_token_id=tokenizer.pad_token_id)
-        return repr(tokenizer.decode(tokens[0]))
-
-    print(f"before: {continuation()}")
-    arguments = TrainingArguments(
-        args.output,
-        max_steps=args.steps,
-        per_device_train_batch_size=4,
-        learning_rate=2e-3,
-        logging_steps=10,
-        save_strategy="no",
-    )
-    collator = DataCollatorForLanguageModeling(tokenizer, mlm=False)
     examples = [tokenizer(line, truncation=True, max_length=128) for line in lines]
-    trainer = Trainer(model, arguments, collator, train_dataset=examples)
-    trainer.train()
+    trainer = Trainer(
+        model=model,
+        args=TrainingArguments(
+            output_dir=args.output,
+            max_steps=args.steps,
+            per_device_train_batch_size=4,
+            learning_rate=2e-3,
+            logging_steps=0.25,
+            save_steps=0.5,
+        ),
+        data_collator=DataCollatorForLanguageModeling(tokenizer, mlm=False),
+        train_dataset=examples,
+        eval_dataset=examples,
+    )
+    trainer.train(resume_from_checkpoint=args.resume)
+    print(f"loss on the text: {trainer.evaluate()['eval_loss']:.4f}")
     trainer.save_model()
-    print(f"after: {continuation()}")
-    print(f"The adapter is in {args.output}. Fallbacks: {dict(torch_ort.stats().fallbacks) or 'none'}")
+
+    base = AutoModelForCausalLM.from_pretrained(args.model).to(args.device)
+    print(f"after: {continuation(PeftModel.from_pretrained(base, args.output))}")
+    print(f"The adapter is in {args.output}.")
+    return trainer
 
 
 if __name__ == "__main__":

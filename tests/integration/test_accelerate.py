@@ -1,9 +1,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from accelerate import Accelerator
+from accelerate import Accelerator, init_empty_weights, load_checkpoint_and_dispatch
 from accelerate.state import AcceleratorState, GradientState
 from networks import batch, mlp
+from safetensors.torch import save_model
 from torch.utils.data import DataLoader, TensorDataset
 
 
@@ -53,3 +54,16 @@ def test_saved_state_has_the_devices_random_state(tmp_path):
     expected = epoch(*run)
     run[0].load_state(tmp_path)
     assert epoch(*run) == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "device_map", ["auto", {"": "ort"}, {"0": 0, "3": "cpu"}, {"0": "ort:0", "3": "disk"}], ids=str
+)
+def test_checkpoint_is_dispatched(device_map, tmp_path):
+    save_model(mlp(), file := str(tmp_path / "model.safetensors"), {"format": "pt"})
+    with init_empty_weights():
+        model = mlp()
+    model = load_checkpoint_and_dispatch(model, file, device_map, offload_folder=tmp_path / "offload")
+    assert model[0].weight.device.type == "ort"
+    x, _ = batch()
+    torch.testing.assert_close(model(x.to("ort")).cpu(), mlp()(x))

@@ -1,10 +1,7 @@
-"""Adapters for other libraries. Those for transformers and Lightning load only when imported by name."""
+"""Adapters for other libraries. None of them is imported before the program imports it."""
 
-import os
-
-from . import distributed
+from . import distributed, shims
 
 distributed.register()
-# By default a pretrained transformers model asks the `kernels` package for its device's kernels at each
-# `train()` and `eval()`, and that raises for a device it does not know.
-os.environ.setdefault("USE_HUB_KERNELS", "0")
+if shims.ENABLED:
+    shims.install()

@@ -4,52 +4,25 @@ from typing import Any
 
 import torch
 from lightning.pytorch.accelerators import Accelerator, AcceleratorRegistry
-from lightning.pytorch.plugins import MixedPrecision, Precision
+from lightning.pytorch.plugins import Precision
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from .. import device_module
 from ..providers import Device, index_of
+from .shims.lightning import AcceleratorMethods, autocasting_ort
 
 
-class OrtAccelerator(Accelerator):
+class OrtAccelerator(AcceleratorMethods, Accelerator):
     """The accelerator of `OrtStrategy`."""
 
     def setup_device(self, device: torch.device) -> None:
-        # Left to choose a strategy, Lightning takes cpu for any accelerator that it does not know.
+        # Without the shims, Lightning takes cpu for any accelerator that it does not know.
         if device.type != "ort":
             raise MisconfigurationException(
                 f"Lightning would train on {device}, not on ort. In place of `accelerator`, pass "
                 "`strategy=torch_ort.integrations.lightning.OrtStrategy()`."
             )
-        device_module.set_device(device)
-
-    def teardown(self) -> None:
-        device_module.empty_cache()
-
-    def get_device_stats(self, device: Device) -> dict[str, Any]:
-        return device_module.memory_stats(device)
-
-    @staticmethod
-    def parse_devices(devices: int | str | list[int]) -> list[int]:
-        """A list names the devices, and a number counts them."""
-        return devices if isinstance(devices, list) else list(range(int(devices)))
-
-    @staticmethod
-    def get_parallel_devices(devices: list[int]) -> list[torch.device]:
-        return [torch.device("ort", index_of(index)) for index in devices]
-
-    @staticmethod
-    def auto_device_count() -> int:
-        return 1
-
-    @staticmethod
-    def is_available() -> bool:
-        return True
-
-    @staticmethod
-    def name() -> str:
-        return "ort"
+        super().setup_device(device)
 
 
 class OrtStrategy(SingleDeviceStrategy):
@@ -66,10 +39,7 @@ class OrtStrategy(SingleDeviceStrategy):
 
     @precision_plugin.setter
     def precision_plugin(self, plugin: Precision | None) -> None:
-        # For `precision="16-mixed"` Lightning autocasts cuda, which would leave the device in float32.
-        if type(plugin) is MixedPrecision and plugin.device != "ort":
-            plugin = MixedPrecision(plugin.precision, "ort")  # type: ignore[arg-type]
-        self._precision_plugin = plugin
+        self._precision_plugin = autocasting_ort(plugin)
 
 
 AcceleratorRegistry.register("ort", OrtAccelerator, description="ONNX Runtime", override=True)

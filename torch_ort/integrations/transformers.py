@@ -1,4 +1,4 @@
-"""transformers' `Trainer` and `TrainingArguments`, for import in place of the originals."""
+"""transformers' `Trainer` and `TrainingArguments`, which choose ort by themselves and need no shims."""
 
 import os
 from dataclasses import dataclass
@@ -7,50 +7,42 @@ from pathlib import Path
 
 import torch
 import transformers
-from accelerate.utils import is_peft_model, patch_environment
+from accelerate.utils import is_peft_model
 
 from .. import device_module
+from . import shims
+from .shims.accelerate import select
+from .shims.transformers import defer_refusal_of_bfloat16, load_random_state, save_random_state
+
+if not shims.ENABLED:  # The `kernels` package would raise for ort at a pretrained model's `train()`.
+    os.environ.setdefault("USE_HUB_KERNELS", "0")
 
 
 @dataclass
 class TrainingArguments(transformers.TrainingArguments):
-    """Chooses the current ort device, unless `use_cpu` is set."""
+    """Chooses the current ort device wherever the model is, unless `use_cpu` is set."""
 
     @cached_property
     def _setup_devices(self) -> torch.device:
-        if self.use_cpu:
-            return super()._setup_devices
-        device = torch.device("ort", device_module.current_device())
-        # accelerate has no distributed type for ort. That of the CPU is DDP over gloo, which serves.
-        is_distributed = int(os.environ.get("WORLD_SIZE", "1")) > 1
-        with patch_environment(accelerate_torch_device=device, accelerate_use_cpu=is_distributed):
-            _ = super()._setup_devices
-        self._n_gpu = 0  # Or a machine with several GPUs would get DataParallel.
+        device = super()._setup_devices
+        if not self.use_cpu:
+            device = torch.device("ort", device_module.current_device())
+            self._n_gpu = 0  # Or a machine with several GPUs would get DataParallel.
+            select(device)
         return device
 
     def _validate_args(self) -> None:
-        # transformers allows bfloat16 on the devices that it knows, and with `use_cpu`.
-        use_cpu, self.use_cpu = self.use_cpu, True
-        try:
-            super()._validate_args()
-        finally:
-            self.use_cpu = use_cpu
+        defer_refusal_of_bfloat16(super()._validate_args, self)
 
 
 class Trainer(transformers.Trainer):
     """Keeps the device's random state in checkpoints, and can read peft's adapters back from them."""
 
     def _save_rng_state(self, output_dir: str) -> None:
-        super()._save_rng_state(output_dir)
-        torch.save(device_module.get_rng_state(), self._rng_file(output_dir))
+        save_random_state(super()._save_rng_state, self, output_dir)
 
     def _load_rng_state(self, checkpoint: str | None) -> None:
-        super()._load_rng_state(checkpoint)
-        if checkpoint is not None and (file := self._rng_file(checkpoint)).is_file():
-            device_module.set_rng_state(torch.load(file, weights_only=True))
-
-    def _rng_file(self, checkpoint: str) -> Path:
-        return Path(checkpoint, f"ort_rng_state_{self.args.process_index}.pth")
+        load_random_state(super()._load_rng_state, self, checkpoint)
 
     def _load_from_checkpoint(
         self, resume_from_checkpoint: str, model: torch.nn.Module | None = None
@@ -67,7 +59,7 @@ class Trainer(transformers.Trainer):
             super()._load_best_model()
 
     def _load_adapters(self, checkpoint: str) -> None:
-        # Left to itself, peft asks safetensors for "ort", a name that safetensors refuses.
+        # Without the shims, peft asks safetensors for "ort", a name that safetensors refuses.
         from peft import load_peft_weights, set_peft_model_state_dict
 
         model = self.accelerator.unwrap_model(self.model)
