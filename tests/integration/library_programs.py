@@ -107,7 +107,7 @@ def saved_bert(folder, architecture):
     return str(folder / "bert")
 
 
-# Each program takes a device and a folder. It returns its results, and the device that they came from.
+# Each program takes a device and a folder. It returns its numbers, their device, and any text.
 
 PAIRS = [[" ".join(WORDS[i] for i in half) for half in row.view(2, 3)] for row in TOKENS]
 SCORES = (TOKENS[:, 0] / 32).tolist()
@@ -202,4 +202,4 @@ def example(device, folder, *flags):
     with command_line, contextlib.redirect_stdout(io.StringIO()) as output:
         trainer = script["main"]()
     texts = [line for line in output.getvalue().splitlines() if line.startswith(("before:", "after:"))]
-    return losses_in(trainer) + texts, trainer.model.device.type
+    return losses_in(trainer), trainer.model.device.type, *texts

@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import os
 import sys
+import warnings
 from pathlib import Path
 
 CPU_PROGRAMS = [
@@ -50,9 +51,13 @@ def on_cpu(folder):
 
 
 def on_ort(folder):
+    older_trainer = importlib.import_module("lightning").Trainer(fast_dev_run=True, default_root_dir=folder)
     import torch_ort
 
+    with warnings.catch_warnings(record=True) as caught:
+        older_trainer.fit(programs.classifier().to("ort"), programs.loader())
     results = run_programs(ORT_PROGRAMS, "ort", folder)
+    results["warnings_of_older_trainer"] = [str(warning.message) for warning in caught]
     resume = f"--resume={folder}/example/checkpoint-2"
     results["resumed_example"] = programs.example("ort", folder, resume)
     file = folder / "adapter_model.safetensors"

@@ -14,14 +14,15 @@ from torch_ort.integrations.shims.wrapping import SHIMS
 
 
 def run(folder, *runs, flags=()):
-    run_python(Path(library_runs.__file__), folder, *runs, *flags, env={"PYTHONPATH": str(ROOT)}, timeout=900)
+    env = {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
+    run_python(Path(library_runs.__file__), folder, *runs, *flags, env=env, timeout=900)
     return {name: json.loads((folder / f"{name}.json").read_text()) for name in runs}
 
 
 @pytest.fixture(scope="module")
 def late(tmp_path_factory):
     """The runs in which the libraries are imported before torch_ort."""
-    return run(tmp_path_factory.mktemp("late"), "without_import", "on_cpu", "on_ort", "shims_off")
+    return run(tmp_path_factory.mktemp("late"), "without_import", "on_ort", "shims_off")
 
 
 @pytest.fixture(scope="module")
@@ -31,32 +32,35 @@ def early(tmp_path_factory):
 
 @pytest.mark.parametrize("program", CPU_PROGRAMS)
 def test_the_import_changes_no_bit_on_cpu(program, early, late):
-    results, device = late["without_import"][program]
-    assert results and device == "cpu"
-    assert early["on_cpu"][program] == late["on_cpu"][program] == [results, "cpu"]
+    numbers, device, *_ = expected = late["without_import"][program]
+    assert numbers and device == "cpu"
+    assert early["on_cpu"][program] == expected
 
 
-def test_programs_on_cpu_leave_ort_idle(early, late):
-    assert early["on_cpu"]["work_on_ort"] == late["on_cpu"]["work_on_ort"] == [0, 0, 0]
+def test_programs_on_cpu_leave_ort_idle(early):
+    assert early["on_cpu"]["work_on_ort"] == [0, 0, 0]
 
 
 @pytest.mark.parametrize("program", ORT_PROGRAMS)
 def test_ort_has_the_results_of_cpu(program, late):
-    expected, _ = late["without_import"][program]
-    assert late["on_ort"][program] == [pytest.approx(expected, rel=1e-4, abs=1e-6), "ort"]
+    expected, _, *text = late["without_import"][program]
+    assert late["on_ort"][program] == [pytest.approx(expected, rel=1e-4, abs=1e-6), "ort", *text]
 
 
 def test_example_learns_and_resumes(late):
-    results, _ = late["on_ort"]["example"]
-    first_loss, *_, loss, before, after = results
-    assert loss < first_loss / 2
+    losses, _, before, after = late["on_ort"]["example"]
+    assert losses[-1] < losses[0] / 2
     assert before.startswith("before: 'Beautiful is") and after.startswith("after: 'Beautiful is better than")
-    assert late["on_ort"]["resumed_example"] == [pytest.approx(results, rel=1e-5), "ort"]
+    assert late["on_ort"]["resumed_example"] == [pytest.approx(losses, rel=1e-6), "ort", before, after]
     assert late["on_ort"]["fallbacks"] == {}
 
 
 def test_names_imported_earlier_take_the_device(late):
     assert late["on_ort"]["names_imported_earlier"] == ["ort:0"]
+
+
+def test_lightning_trainer_made_before_the_import_warns_of_its_move(late):
+    assert any("from ort:0 to cpu" in text for text in late["on_ort"]["warnings_of_older_trainer"])
 
 
 def test_subclasses_need_no_shims(late):

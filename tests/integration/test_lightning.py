@@ -1,3 +1,5 @@
+import pickle
+
 import lightning
 import pytest
 import pytorch_lightning
@@ -51,6 +53,11 @@ def test_precision_is_the_devices(way, precision, dtype):
 def test_each_package_takes_the_name_and_follows_the_model(package):
     assert lightning_fit(package=package, accelerator="ort", devices=-1)[1].seen == {(ORT, torch.float32)}
     assert lightning_fit(classifier(package).to(ORT), package=package)[1].seen == {(ORT, torch.float32)}
+
+
+def test_trainer_can_be_pickled():
+    trainer = pickle.loads(pickle.dumps(pytorch_lightning.Trainer(accelerator="ort", logger=False)))
+    assert (trainer.accelerator.name(), trainer.strategy.root_device) == ("ort", ORT)
 
 
 def test_validation_follows_the_model():

@@ -104,7 +104,7 @@ def test_trainer_follows_model_init(tmp_path):
     trainer.train()
     assert trainer.model.device.type == "ort"
     assert trainer.accelerator.scaler.is_enabled()
-    (on_cpu := make_trainer(None, tmp_path, model_init=gpt2)).train()
+    (on_cpu := make_trainer(None, tmp_path, model_init=lambda: gpt2())).train()
     assert on_cpu.model.device.type == "cpu"
     assert losses_in(trainer) == pytest.approx(losses_in(on_cpu), rel=torch.finfo(torch.float16).eps)
 

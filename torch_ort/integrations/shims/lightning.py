@@ -46,6 +46,14 @@ class AcceleratorMethods:
         return "ort"
 
 
+def _accelerator_of(base: Any) -> AcceleratorMethods:
+    class OrtAccelerator(AcceleratorMethods, base):
+        def __reduce__(self) -> tuple[Call, tuple[Any]]:  # pickle cannot find a local class.
+            return _accelerator_of, (base,)
+
+    return OrtAccelerator()
+
+
 def autocasting_ort(plugin: Any) -> Any:
     """For `precision="16-mixed"` Lightning autocasts cuda, which would leave the device in float32."""
     if type(plugin).__name__ == "MixedPrecision" and plugin.device != "ort":
@@ -57,8 +65,7 @@ def register_accelerator(init: Call, connector: Any, /, *args: Any, **options: A
     module = sys.modules[type(connector).__module__]
     registry = vars(module).get("AcceleratorRegistry", vars(module).get("ACCELERATOR_REGISTRY"))
     if registry is not None and "ort" not in registry:
-        accelerator = type("OrtAccelerator", (AcceleratorMethods, module.Accelerator), {})
-        registry.register("ort", accelerator, description="ONNX Runtime")
+        registry.register("ort", type(_accelerator_of(module.Accelerator)), description="ONNX Runtime")
     init(*args, **options)
     connector._ort_options = options
 
@@ -78,8 +85,8 @@ def choose_precision(choose: Call, connector: Any) -> Any:
 def follow_model(run: Call, trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
     device = ort_device_of(args[0] if args else kwargs.get("model"))
     if device and _left_to_choose(connector := trainer._accelerator_connector):
-        if connector._ort_options["strategy"] == "auto" and not connector.is_distributed:
-            options = connector._ort_options | {"accelerator": "ort", "devices": [device.index]}
+        if _options(connector).get("strategy") == "auto" and not connector.is_distributed:
+            options = _options(connector) | {"accelerator": "ort", "devices": [device.index]}
             trainer._accelerator_connector = type(connector)(**options)
         else:
             _warn_of_move(device, connector)
@@ -94,9 +101,13 @@ def warn_of_move(move: Call, fabric: Any, /, *args: Any, **kwargs: Any) -> Any:
     return move(*args, **kwargs)
 
 
+def _options(connector: Any) -> dict[str, Any]:
+    return getattr(connector, "_ort_options", {})  # Unknown if it was made before the import.
+
+
 def _left_to_choose(connector: Any) -> bool:
     is_on_ort = isinstance(connector.accelerator, AcceleratorMethods)
-    return connector._ort_options.get("accelerator") == "auto" and not is_on_ort
+    return _options(connector).get("accelerator", "auto") == "auto" and not is_on_ort
 
 
 def _warn_of_move(device: torch.device, connector: Any) -> None:
