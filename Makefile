@@ -101,7 +101,7 @@ clean:
 $(VENV)/.base:
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) torch==2.13.0
-	$(PIP) --constraint requirements-dev.txt setuptools ninja py-rattler numpy onnx onnxruntime safetensors tqdm
+	$(PIP) --constraint requirements-dev.txt setuptools ninja py-rattler numpy onnx onnxruntime safetensors wrapt tqdm
 	$(PIP) --no-deps mlxtend
 	touch $@
 
@@ -119,7 +119,7 @@ $(VENV)/.built: $(VENV)/.base setup.py pyproject.toml $(NATIVE)
 build/torch/%/.base:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --disable-pip-version-check --constraint requirements-dev.txt 'torch==$*.*' \
-		setuptools ninja py-rattler numpy onnx onnxruntime safetensors pytest pytest-xdist expecttest psutil
+		setuptools ninja py-rattler numpy onnx onnxruntime safetensors wrapt pytest pytest-xdist expecttest psutil
 	touch $@
 
 build/torch/%/.built: build/torch/%/.base setup.py pyproject.toml $(NATIVE)

@@ -51,7 +51,7 @@ _C.set_limits(cgroups.memory_limit(), cgroups.processor_limit())
 
 
 def register_device() -> None:
-    from . import default_backend, device_module, dlpack, recovery
+    from . import device_module, recovery
 
     torch.utils.rename_privateuse1_backend("ort")
     torch._register_device_module("ort", device_module)
@@ -59,8 +59,6 @@ def register_device() -> None:
         sys.modules[f"torch.ort.{name}"] = getattr(device_module, name)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     recovery.install_hooks()
-    dlpack.serve_protocol()
-    default_backend.take_graphs_from_inductor()
     for gpu in (torch.cuda, torch.xpu):
         gpu._lazy_call(functools.partial(_warn_of_backward, gpu.__name__.removeprefix("torch.")))
     atexit.register(_C.wait_for_autograd)

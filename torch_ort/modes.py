@@ -33,9 +33,10 @@ def flush_all(reason: str) -> None:
         _C.flush(index, reason)
 
 
-def _is_set(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() not in ("", "0", "false", "off", "no")
+def is_set(variable: str, by_default: bool = False) -> bool:
+    text = os.environ.get(variable, "").strip().lower()
+    return text not in ("0", "false", "off", "no") if text else by_default
 
 
-_C.add_to_strict(_is_set("TORCH_ORT_STRICT"))
-_C.add_to_immediate(_is_set("TORCH_ORT_IMMEDIATE"))
+_C.add_to_strict(is_set("TORCH_ORT_STRICT"))
+_C.add_to_immediate(is_set("TORCH_ORT_IMMEDIATE"))

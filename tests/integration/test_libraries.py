@@ -79,7 +79,7 @@ def test_shim_finds_its_target_and_is_documented(shim):
 
 
 def test_import_loads_no_library_and_survives_other_versions(tmp_path):
-    for module in {shim.module for shim in SHIMS}:
+    for module in {shim.module for shim in SHIMS} - {"torch"}:
         tmp_path.joinpath(*module.split(".")).mkdir(parents=True, exist_ok=True)
     for folder in list(tmp_path.rglob("*")):
         (folder / "__init__.py").write_text("class Trainer: pass")
@@ -89,11 +89,12 @@ def test_import_loads_no_library_and_survives_other_versions(tmp_path):
         import torch_ort
         from torch_ort.integrations.shims.wrapping import SHIMS
 
+        modules = {shim.module for shim in SHIMS} - {"torch"}
         assert environment == dict(os.environ)
-        assert not {shim.module.partition(".")[0] for shim in SHIMS} & set(sys.modules)
+        assert not {module.partition(".")[0] for module in modules} & set(sys.modules)
         sys.path.insert(0, sys.argv[1])
-        for shim in SHIMS:
-            assert importlib.import_module(shim.module).__file__.startswith(sys.argv[1])
+        for module in modules:
+            assert importlib.import_module(module).__file__.startswith(sys.argv[1])
     """
     run_python(code, tmp_path)
 

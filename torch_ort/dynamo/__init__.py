@@ -5,10 +5,16 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule
+from torch.utils._pytree import tree_leaves
 
-from ..default_backend import uses_device
 from .host_models import through_device
 from .region import Region
+
+
+def uses_device(module: GraphModule, example_inputs: Sequence[Any]) -> bool:
+    values = [node.meta.get("example_value", node.meta.get("val")) for node in module.graph.nodes]
+    tensors = (x for x in tree_leaves([*example_inputs, *values]) if isinstance(x, torch.Tensor))
+    return any(x.device.type == "ort" for x in tensors)
 
 
 def backend(module: GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:

@@ -1,10 +1,11 @@
 """Wrappers for the places where a library picks its device from a fixed list, or picks ort unasked."""
 
-import os
-
-from . import accelerate, kernels, lightning, peft, safetensors, transformers
+from ..._modules import import_all
+from ...modes import is_set
 from .wrapping import install
 
-__all__ = ["ENABLED", "accelerate", "install", "kernels", "lightning", "peft", "safetensors", "transformers"]
+__all__ = ["ENABLED", "install"]
 
-ENABLED = os.environ.get("TORCH_ORT_SHIMS") != "0"
+ENABLED = is_set("TORCH_ORT_SHIMS", by_default=True)
+
+import_all(__name__)
