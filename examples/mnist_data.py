@@ -33,10 +33,23 @@ class Split(NamedTuple):
 
 
 def load(folder: Path | None = None) -> tuple[Split, Split]:
-    """The training and test splits, from the four IDX files in `folder` if one is given."""
+    """The training and test splits, from the four IDX files in or below `folder` if one is given."""
     if folder is None:
         return _bundled_digits()
+    folder = _locate(folder.expanduser())
     return _read_split(folder, "train"), _read_split(folder, "t10k")
+
+
+def _locate(folder: Path) -> Path:
+    """`folder` if it holds the files, or else the one that torchvision made in it: ROOT/MNIST/raw."""
+    for places in [folder], [folder / "raw"], sorted(folder.glob("*/raw")):
+        found = [place for place in places if any(place.glob("train-*-ubyte*"))]
+        if len(found) > 1:
+            choices = ", ".join(str(place.parent) for place in found)
+            raise DataError(f"{folder} holds several data sets. Pass one of these as --data: {choices}.")
+        if found:
+            return found[0]
+    return folder
 
 
 def _bundled_digits() -> tuple[Split, Split]:

@@ -36,6 +36,30 @@ def test_reads_every_spelling_packed_or_not(tmp_path, joint, suffix, pack):
     np.testing.assert_array_equal(test.labels, LABELS[3:])
 
 
+def write_as_torchvision(root, name):
+    folder = root / name / "raw"
+    folder.mkdir(parents=True)
+    write_folder(folder)
+    write_folder(folder, suffix=".gz", pack=gzip.compress)
+
+
+@pytest.mark.parametrize("name", ["MNIST", "FashionMNIST"])
+@pytest.mark.parametrize("given", ["", "{}", "{}/raw"])
+def test_finds_the_files_below_torchvisions_root(tmp_path, name, given):
+    write_as_torchvision(tmp_path, name)
+    (tmp_path / "Cora" / "raw").mkdir(parents=True)
+    train, test = mnist_data.load(tmp_path / given.format(name))
+    np.testing.assert_array_equal(np.concatenate([train.images, test.images]), IMAGES)
+
+
+def test_a_root_with_several_data_sets_names_them(tmp_path):
+    for name in "MNIST", "FashionMNIST":
+        write_as_torchvision(tmp_path, name)
+    with pytest.raises(mnist_data.DataError, match=f"--data: {tmp_path}/FashionMNIST, {tmp_path}/MNIST"):
+        mnist_data.load(tmp_path)
+    assert len(mnist_data.load(tmp_path / "MNIST")[0].labels) == 3
+
+
 FAULTS = {
     "missing": ("t10k-labels-idx1-ubyte", None, "is missing"),
     "empty": ("train-images-idx3-ubyte", b"", "cut off"),
