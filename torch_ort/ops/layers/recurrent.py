@@ -1,7 +1,11 @@
 """The gates of LSTM and GRU cells, which PyTorch leaves to any device but the CPU, and their gradients."""
 
+import functools
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 
 from ...lower import Graph, Value, lowering, require, same
@@ -107,3 +111,13 @@ def _plain_gru_cell(
 # `torch.onnx.export` meets the fused ops below autograd, where csrc/device/recurrent.cpp has no say.
 decomposition_table.setdefault(aten._thnn_fused_lstm_cell.default, _plain_lstm_cell)
 decomposition_table.setdefault(aten._thnn_fused_gru_cell.default, _plain_gru_cell)
+
+
+def _as_on_cpu(layers: torch._ops.OpOverload, *args: Any) -> Any:
+    return layers.py_kernels.get(DispatchKey.AutogradCPU, layers.decompose)(*args)
+
+
+# To keep a length dynamic, the exporter swaps in kernels that csrc/device/recurrent_layers.cpp would hide.
+# Only tracers reach those that are registered from Python.
+for _layers in (aten.lstm.input, aten.gru.input):
+    _layers.py_impl(DispatchKey.AutogradPrivateUse1)(functools.partial(_as_on_cpu, _layers))
