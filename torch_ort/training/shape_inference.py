@@ -150,6 +150,8 @@ def _missing_ranks(
             dims = after
         elif node.op_type in _RANK_PRESERVING:
             dims = (None,) * len(operands[0])
+        elif node.op_type == "GroupNormalization":
+            kind, dims = types[node.input[0]].tensor_type.elem_type, operands[0]
         elif node.op_type in ("Scaler", "Normalizer"):
             kind, dims = onnx.TensorProto.FLOAT, operands[0]
         elif node.op_type == "LinearRegressor":
