@@ -253,6 +253,36 @@ def test_loader_windows():
     assert (len(loader), loader.data_ort[1].shape()) == (60, [60, 1])
 
 
+@pytest.mark.parametrize("unwrap", [lambda value: value, lambda value: value._ortvalue])
+def test_loader_takes_ort_values_and_describes_them(unwrap):
+    loader = OrtDataLoader(*(unwrap(onnxruntime.OrtValue.ortvalue_from_numpy(x)) for x in (X, Y, U)))
+    loader = pickle.loads(pickle.dumps(loader))
+    assert loader.desc == [((60, 3), np.float32), ((60, 1), np.float32), ((60,), np.float32)]
+    for array, value, expected in zip(
+        (loader.X_np, loader.y_np, loader.w_np),
+        (loader.X_ort, loader.y_ort, loader.w_ort),
+        (X, Y[:, None], U),
+        strict=True,
+    ):
+        assert_array_equal(array, expected)
+        assert_array_equal(value.numpy(), expected)
+    assert OrtDataLoader(X, Y).w_np is OrtDataLoader(X, Y).w_ort is None
+
+
+@pytest.mark.parametrize("unwrap", [lambda binding: binding, lambda binding: binding._iobinding])
+def test_loader_binds_its_batches(linear, unwrap):
+    model = add_loss_output(linear)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    binding, loader = session.io_binding(), OrtDataLoader(X, Y, batch_size=25, random_iter=False)
+    binding.bind_output("loss")
+    sizes = loader.iter_bind(unwrap(binding), ["X", "label", "learning_rate"])
+    for rows, (x, y) in zip(sizes, loader.iter_numpy(), strict=True):
+        session.run_with_iobinding(binding)
+        assert (rows, binding.copy_outputs_to_cpu()[0]) == (25, run(model, X=x, label=y)[0])
+    with pytest.raises(ValueError, match="2 arrays"):
+        next(loader.iter_bind(binding, ["X"]))
+
+
 @pytest.mark.parametrize(
     ("schedule", "expected"),
     [("constant", [1, 1, 1]), ("invscaling", [1, 1 / 4, 1 / 9]), ("optimal", [1, 48 / 49, 48 / 50])],

@@ -11,8 +11,9 @@ from torch import Tensor
 from .. import updates
 from ..arrays import to_array, to_tensor
 from ..editing import Editor
-from ..files import PathLike, write_atomically
+from ..files import PathLike
 from ..gradients import differentiate
+from ..large_models import write_model
 from ..placement import Placement
 from ..session import GraphSession, edit_copy
 
@@ -64,7 +65,7 @@ class Descent:
     def save_graphs(self, path: PathLike) -> None:
         """Writes the graph of the gradients to `path`, and that of a whole step beside it."""
         for update, file in ((False, path), (True, f"{path}.training.onnx")):
-            write_atomically(file, self._with_gradients(update).model.SerializeToString())
+            write_model(file, self._with_gradients(update).model)
 
     def _session(self, editor: Editor) -> GraphSession:
         editor.make_inputs(self._names)

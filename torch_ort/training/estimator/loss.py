@@ -1,7 +1,7 @@
 """Gives a model the loss that `OrtGradientOptimizer` needs."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from .. import dynamic, losses
 from ..editing import DTYPES, Editor
 from ..session import edit_copy
 from ..weights import is_float
+from .classes import named_classes, record_classes
 
 _SETTINGS: dict[str, dict[str, float]] = {
     **{name: {} for name in ("squared_error", "l2", "absolute_error", "l1")},
@@ -74,6 +75,8 @@ def add_loss_output(
             raise ValueError(
                 f"The score 'log' needs a column of probabilities per class; {name!r} is {dims}."
             )
+        if classes := _classes(onx.graph, dims[1]):
+            record_classes(editor.model, classes)
         rows = losses.log_loss(
             prediction, editor.add_input(label_name, torch.int64, [dims[0], 1]), **settings
         )
@@ -104,6 +107,13 @@ def _chosen_output(model: onnx.ModelProto, index: Any) -> str:
     if index not in names:
         raise ValueError(f"output_index must be the position or name of one of {names}, not {index!r}.")
     return index
+
+
+def _classes(graph: onnx.GraphProto, columns: int | str | None) -> Sequence[Any] | None:
+    named = named_classes(graph)
+    if isinstance(columns, int) and len(named or ()) != columns:
+        return range(columns)
+    return named
 
 
 def _regression_loss(error: Value, score_name: str, settings: Mapping[str, float]) -> Value:

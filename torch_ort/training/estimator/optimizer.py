@@ -13,6 +13,7 @@ import onnx
 from ..files import PathLike
 from ..placement import parse_device
 from ..weights import with_weights
+from .classes import to_columns
 from .descent import Descent
 from .errors import ConvergenceError, EvaluationError
 from .inputs import Inputs
@@ -83,6 +84,7 @@ class OrtGradientOptimizer:
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
         inputs = Inputs(self.model_onnx, self.sample_weight_name, sample_weight is not None)
+        y, y_val = to_columns(self.model_onnx, y, y_val)
         loader = inputs.loader(X, y, sample_weight, self.batch_size)
         held_out = None if X_val is None else inputs.loader(X_val, y_val, None, 0)
         descent = self._start()

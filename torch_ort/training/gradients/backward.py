@@ -10,6 +10,7 @@ import onnx.inliner
 from ...graph import Value
 from .. import dynamic, shape_inference
 from ..editing import DTYPES, Editor
+from ..labels import refuse_negative_labels
 from ..topology import ancestors, defined_names, describe, reads, squeezed_by
 from .rule import RULES, Gradients, Op, key
 
@@ -84,6 +85,7 @@ def _inline(editor: Editor, nodes: Collection[onnx.NodeProto]) -> bool:
     chosen = [op for op in lacking if op in local or _is_standard_function(*op, editor.g.opset)]
     if not chosen:
         return False
+    refuse_negative_labels(model.graph)
     # The body of a standard function depends on the types of its operands.
     copy = shape_inference.skeleton(model)
     del copy.graph.value_info[:]

@@ -91,7 +91,12 @@ class CrossEntropyLoss(_Loss):
                 f"CrossEntropyLoss needs class indices, but {labels_name!r} is {labels.dtype}."
             )
         loss = losses.cross_entropy(scores, labels, len(dims), weight, self._reduction, self._ignore_index)
+        first = len(editor.graph.node)
         editor.commit(loss)
+        for node in editor.graph.node[first:]:
+            if node.op_type in ("Gather", "GatherElements"):
+                # A stock session tells of a label out of range only by the name of the node that fails.
+                node.name = f"{labels_name} must count the classes from 0 ({node.output[0]})"
         return loss.name
 
 

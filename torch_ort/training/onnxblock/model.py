@@ -13,6 +13,7 @@ from onnx import helper
 from ...graph import Value
 from ..editing import Editor
 from ..gradients import differentiate
+from ..labels import refuse_negative_labels
 from . import accessor
 from .parameters import export_warnings, parameters_of, trainable_by_default
 
@@ -72,6 +73,7 @@ class TrainingModel(Block):
         forward.set_outputs(outputs)
         forward.make_inputs(names)
         _shield_statistics(forward)
+        refuse_negative_labels(forward.graph)
 
         wrt = [editor[name] for name in [*(tensor.name for tensor in trainable), *inputs]]
         gradients = differentiate(editor, editor[next(iter(outputs))], wrt)

@@ -1,7 +1,7 @@
 """Exports a module that trains on the device."""
 
 import copy
-import io
+import tempfile
 import warnings
 from collections.abc import Sequence
 
@@ -27,15 +27,15 @@ def export_module(
         port.name: {axis: size for axis, size in enumerate(port.shape) if isinstance(size, str)}
         for port in (*description.inputs, *description.outputs)
     }
-    file = io.BytesIO()
-    with warnings.catch_warnings():
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        file = f"{folder}/model.onnx"  # Above 2 GiB, the exporter needs a folder for the weights.
         # The tracing exporter takes the control flow that models written for this API have, and needs no
         # further package.
         warnings.simplefilter("ignore", DeprecationWarning)
         torch.onnx.export(
             module,
             tuple(tensor.cpu() for tensor in inputs),
-            file,  # type: ignore[arg-type]
+            file,
             dynamo=False,
             opset_version=_OPSET,
             input_names=description.input_names,
@@ -45,7 +45,7 @@ def export_module(
             do_constant_folding=False,
             keep_initializers_as_inputs=True,
         )
-    model = onnx.load_from_string(file.getvalue())
+        model = onnx.load(file)
     weights = {tensor.name for tensor in model.graph.initializer}
     data = [value for value in model.graph.input if value.name not in weights]
     del model.graph.input[:]

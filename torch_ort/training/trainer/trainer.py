@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from ...device_module import synchronize
 from .. import checkpoint
 from ..arrays import to_tensor
-from ..files import PathLike, write_atomically
+from ..files import PathLike
+from ..large_models import write_model
 from ..optim import AdamConfig, LambConfig, SGDConfig, _OptimizerConfig
 from ..placement import Placement
 from .description import ModelDescription
@@ -128,8 +129,8 @@ class ORTTrainer:
         return user_dict
 
     def save_as_onnx(self, path: PathLike) -> None:
-        """Writes the model and its loss, with the present weights."""
-        write_atomically(path, self._model.export().SerializeToString())
+        """Writes the model and its loss, with the present weights. From 2 GiB, those go to `<path>.data`."""
+        write_model(path, self._model.export())
 
     def _wrap(self, model: nn.Module | onnx.ModelProto) -> Model:
         frozen = self.options.utils.frozen_weights
