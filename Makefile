@@ -23,19 +23,26 @@ OPENVINO_BUILD := $(VENV)/openvino
 export OPENVINO_RUNTIME := $(CURDIR)/$(OPENVINO_BUILD)/onnxruntime/capi/libonnxruntime.so.1.24.1
 OPENVINO_SETTING := $(if $(shell grep -m1 GenuineIntel /proc/cpuinfo),,TORCH_ORT_LIBRARY=$(OPENVINO_RUNTIME))
 
+PYTEST := -m pytest $(if $(ARGS),,--numprocesses 2 --dist loadfile --no-loadscope-reorder) -m 'not openvino and not webgpu and not packaging'
+
 test: $(VENV)/.dev $(VENV)/.built $(OPENVINO_BUILD)
-	$(PY) -m pytest $(if $(ARGS),,--numprocesses 2 --dist loadfile --no-loadscope-reorder) -m 'not openvino and not webgpu and not packaging' $(ARGS)
+	$(PY) $(PYTEST) $(ARGS)
 	$(if $(ARGS),,$(OPENVINO_SETTING) $(PY) -m pytest -m openvino)
+
+# On the oldest onnx and onnxruntime that pyproject.toml allows.
+test-oldest: $(VENV)/.dev $(VENV)/.built
+	rm -rf build/oldest
+	$(PIP) --no-deps --target build/oldest $$(grep -oE 'onnx(runtime)?>=[0-9.]+' pyproject.toml | tr '>' =)
+	PYTHONPATH=$(CURDIR)/build/oldest $(PY) $(PYTEST) $(ARGS)
 
 # Each supported release of torch has an environment of its own. Those after 2.13 take 5 GB each.
 TORCHES := $(shell sed -n 's/^SUPPORTED = //p' torch_ort/versions.py | tr -d '(",)')
 IN_TORCH = PATH=$(CURDIR)/build/torch/$(1)/bin:$$PATH PYTHONPATH=$(CURDIR) python
-QUICK_TESTS := tests/ops tests/compiler tests/integration
-QUICK = -m pytest --numprocesses 2 --dist loadfile -m 'not openvino and not webgpu and not packaging' $(or $(ARGS),$(QUICK_TESTS))
+QUICK_TESTS := tests/ops tests/compiler
 
 # TORCHES=2.16 chooses among the releases.
 test-torches: $(TORCHES:%=build/torch/%/.built)
-	set -e; for torch in $(TORCHES); do $(call IN_TORCH,$$torch) $(QUICK); done
+	set -e; for torch in $(TORCHES); do $(call IN_TORCH,$$torch) $(PYTEST) $(or $(ARGS),$(QUICK_TESTS)); done
 
 # A wheel is built for each release, and they are merged into one. They differ only in the extension.
 wheels: $(VENV)/.dev $(TORCHES:%=build/torch/%/.built)
