@@ -1,7 +1,10 @@
 # Every target sets up what it needs in .venv. ARGS goes to the command: make run ARGS="--epochs 1".
 
 PYTHON ?= python3
-VENV := .venv
+# make test TORCH=2.16 takes another release, in an environment of its own. Each of those needs 7 GB.
+TORCH := 2.13
+TORCHES := $(shell sed -n 's/^SUPPORTED = //p' torch_ort/versions.py | tr -d '(",)')
+VENV := $(if $(filter 2.13,$(TORCH)),.venv,build/torch/$(TORCH))
 PY := $(VENV)/bin/python
 PIP := $(PY) -m pip install --disable-pip-version-check
 
@@ -11,7 +14,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 NATIVE := $(shell find csrc test_execution_provider -name '*.cpp' -o -name '*.inc' -o -name '*.h')
 
-.PHONY: run test test-torches test-oldest wheels webgpu packaging sanitize soak programs bench bench-tokens conformance lint clean
+.PHONY: run test test-quick test-torches test-oldest wheels unpacked-wheel webgpu packaging sanitize soak programs bench bench-tokens conformance lint clean
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
 
@@ -35,24 +38,29 @@ test-oldest: $(VENV)/.dev $(VENV)/.built
 	$(PIP) --no-deps --target build/oldest $$(grep -oE 'onnx(runtime)?>=[0-9.]+' pyproject.toml | tr '>' =)
 	PYTHONPATH=$(CURDIR)/build/oldest $(PY) $(PYTEST) $(ARGS)
 
-# Each supported release of torch has an environment of its own. Those after 2.13 take 5 GB each.
-TORCHES := $(shell sed -n 's/^SUPPORTED = //p' torch_ort/versions.py | tr -d '(",)')
-IN_TORCH = PATH=$(CURDIR)/build/torch/$(1)/bin:$$PATH PYTHONPATH=$(CURDIR) python
 QUICK_TESTS := tests/ops tests/compiler
+QUICK_TESTS += $(addprefix tests/test_,compare.py compile.py custom_ops.py deferral.py device.py errors.py explain.py)
+QUICK_TESTS += $(addprefix tests/test_,optimizers.py overlap.py providers.py views.py)
+QUICK_TESTS += $(addprefix tests/integration/test_,autocast.py autograd.py device_module.py dlpack_protocol.py)
+QUICK_TESTS += $(addprefix tests/integration/test_,import.py profiler.py serialization.py transforms.py)
+test-quick: $(VENV)/.dev $(VENV)/.built
+	$(PY) $(PYTEST) $(or $(ARGS),$(QUICK_TESTS))
 
-# TORCHES=2.16 chooses among the releases.
-test-torches: $(TORCHES:%=build/torch/%/.built)
-	set -e; for torch in $(TORCHES); do $(call IN_TORCH,$$torch) $(PYTEST) $(or $(ARGS),$(QUICK_TESTS)); done
+test-torches:
+	set -e; for torch in $(TORCHES); do $(MAKE) test-quick TORCH=$$torch; done
 
-# A wheel is built for each release, and they are merged into one. They differ only in the extension.
-wheels: $(VENV)/.dev $(TORCHES:%=build/torch/%/.built)
-	rm -rf build/wheels && mkdir -p build/wheels/merged
-	set -e; for torch in $(TORCHES); do \
-		$(call IN_TORCH,$$torch) -m pip wheel --quiet --no-deps --no-build-isolation --wheel-dir build/wheels/$$torch .; \
-		$(PY) -m wheel unpack --dest build/wheels/merged build/wheels/$$torch/*.whl; \
-	done
-	$(PY) -m wheel pack --dest-dir build/wheels build/wheels/merged/*
+# A wheel is built for each release, and all are unpacked in one place. They differ only in the extension.
+wheels: $(VENV)/.base
+	rm -rf build/wheels dist
+	$(PIP) auditwheel patchelf
+	set -e; for torch in $(TORCHES); do $(MAKE) unpacked-wheel TORCH=$$torch; done
+	$(PY) -m wheel pack --dest-dir build/wheels build/wheels/all/*
 	$(PY) -m auditwheel repair --strip --exclude 'libtorch*' --exclude libc10.so --wheel-dir dist build/wheels/*.whl
+
+unpacked-wheel: $(VENV)/.base
+	$(PIP) wheel
+	$(PY) -m pip wheel --no-deps --no-build-isolation --wheel-dir build/wheels/$(TORCH) .
+	$(PY) -m wheel unpack --dest build/wheels/all build/wheels/$(TORCH)/*.whl
 
 # Needs micromamba, and the Vulkan loader (Debian's libvulkan1).
 webgpu: $(VENV)/.dev $(VENV)/.built $(VENV)/lavapipe
@@ -60,7 +68,7 @@ webgpu: $(VENV)/.dev $(VENV)/.built $(VENV)/lavapipe
 	ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1 VK_ICD_FILENAMES=$$(ls $(CURDIR)/$(VENV)/lavapipe/share/vulkan/icd.d/lvp*.json) \
 		$(PY) -m pytest -m webgpu $(ARGS)
 
-packaging: $(VENV)/.built wheels
+packaging: $(VENV)/.dev $(VENV)/.built wheels
 	$(PY) -m pytest -m packaging $(ARGS)
 
 # Builds a copy of the sources with AddressSanitizer and UBSan. Python itself leaks by design, and
@@ -107,7 +115,7 @@ clean:
 # Enough to build the device and run the example. Of mlxtend that needs only the digits.
 $(VENV)/.base:
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) torch==2.13.0
+	$(PIP) 'torch==$(TORCH).*'
 	$(PIP) --constraint requirements-dev.txt setuptools ninja py-rattler numpy onnx onnxruntime safetensors wrapt tqdm
 	$(PIP) --no-deps mlxtend
 	touch $@
@@ -120,17 +128,6 @@ $(VENV)/.built: $(VENV)/.base setup.py pyproject.toml $(NATIVE)
 	@echo "Compiling the extension; the first time takes a few minutes."
 	$(PIP) --no-build-isolation --editable .
 	$(PY) -m compileall -q torch_ort
-	touch $@
-
-.PRECIOUS: build/torch/%/.base
-build/torch/%/.base:
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --disable-pip-version-check --constraint requirements-dev.txt 'torch==$*.*' \
-		setuptools ninja py-rattler numpy onnx onnxruntime safetensors wrapt pytest pytest-xdist expecttest psutil
-	touch $@
-
-build/torch/%/.built: build/torch/%/.base setup.py pyproject.toml $(NATIVE)
-	$(call IN_TORCH,$*) setup.py egg_info build_ext --inplace
 	touch $@
 
 $(VENV)/openvino: | $(VENV)/.base

@@ -24,3 +24,17 @@ def refuse_if_too_old() -> None:
             f"torch_ort supports torch {SUPPORTED[0]} to {SUPPORTED[-1]}, but torch {torch.__version__} is "
             f"installed. Upgrade it: pip install 'torch=={SUPPORTED[-1]}.*'"
         )
+
+
+# Where `cpu`'s answer has changed, the device gives that of the installed release.
+
+ARANGE_TRUNCATES_BOUNDS = is_before("2.14")
+"""For int64, before it counts the elements."""
+INTEGER_BOUNDS_MUST_FIT = is_before("2.15")
+"""Later, `clamp` and `hardtanh` take a bound beyond the dtype's range, if no element could pass it."""
+LINEAR_POSITIONS_ROUND_ONCE = is_before("2.15")
+"""Whether `interpolate` finds them by a fused multiply-add."""
+SOFTSHRINK_KEEPS_SIGNS = is_before("2.16")
+"""Whether it shrinks a small negative number to -0."""
+ANGLE_IGNORES_SIGN_OF_ZERO = is_before("2.16")
+HAS_TORCHSCRIPT = is_before("2.16")

@@ -147,7 +147,7 @@ def test_writes_under_a_mask(provider, accumulate):
 
 def write_views(x):
     x[:, 1:] = x[:, :-1].clone()
-    x[1::3, ::2] = 1
+    x[1::3, ::2].fill_(1)
     x.diagonal().copy_(x[0, :7].clone())
     x.t()[2:5, 1:] = x[:6, :3].t().clone()
     return x.clone(), x.unfold(1, 4, 3).clone(), x.t()[::2].clone()
@@ -158,8 +158,7 @@ def test_views_need_no_indices(dtype):
     x = (special(7, 11) if dtype.is_floating_point else torch.randint(-3, 9, (7, 11))).to(dtype)
     ops = last(compiled(write_views, x, **EXACT))
     assert {"ReadStrided", "WriteStrided"} <= set(ops)
-    assert not {"Range", "Gather", "ScatterElements"} & set(ops)
-    assert ops["Cast"] == (1 if dtype == torch.bfloat16 else 0), "only the number that fills is widened"
+    assert not {"Range", "Gather", "ScatterElements", "Cast"} & set(ops)
     assert "WriteStrided" not in last(compiled(write_views, x, device=on_test_provider(), **EXACT))
 
 

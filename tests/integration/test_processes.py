@@ -65,16 +65,16 @@ def test_import_leaves_cpu_programs_alone():
                 optimizer.step()
             return [p.tolist() for p in model.parameters()]
 
-        expected = train()
         state = dict(os.environ), torch.get_num_threads(), torch.get_rng_state().tolist()
-        import torch_ort
+        exec(sys.argv[1])
         assert state == (dict(os.environ), torch.get_num_threads(), torch.get_rng_state().tolist())
         assert not {"onnx", "onnxruntime", "transformers", "lightning", "torch._dynamo"} & set(sys.modules)
-        assert train() == expected
-        torch.accelerator.empty_cache()
+        print(train())
+        if "torch_ort" in sys.modules:
+            torch.accelerator.empty_cache()
         assert "libonnxruntime" not in open("/proc/self/maps").read()
     """
-    run_python(code)
+    assert run_python(code, "import torch_ort").stdout == run_python(code, "pass").stdout
 
 
 def test_a_child_forked_after_a_step_can_run_parallel_host_ops():

@@ -15,7 +15,7 @@ def saved_and_loaded(value, zipped=True, **options):
     file = io.BytesIO()
     torch.save(value, file, _use_new_zipfile_serialization=zipped)
     file.seek(0)
-    return torch.load(file, **options)
+    return torch.load(file, weights_only=zipped, **options)
 
 
 COPIES = {

@@ -12,6 +12,7 @@ from torch.func import functional_call, functionalize, grad, hessian, jvp, vmap
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_ort
+from torch_ort.versions import HAS_TORCHSCRIPT
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -44,6 +45,9 @@ def traced(module, x):
 @torch.no_grad()
 def traced_without_grad(module, x):
     return torch.jit.trace(module, x * 0)(x)
+
+
+TRACERS = [traced, traced_without_grad] if HAS_TORCHSCRIPT else []
 
 
 def exported(module, x):
@@ -81,9 +85,7 @@ def assert_transform_matches(transform, module, x):
 
 
 @pytest.mark.parametrize("name", MODULES)
-@pytest.mark.parametrize(
-    "transform", [traced, traced_without_grad, exported, as_onnx, forward_derivative, second_derivatives]
-)
+@pytest.mark.parametrize("transform", [*TRACERS, exported, as_onnx, forward_derivative, second_derivatives])
 def test_transforms(transform, name):
     assert_transform_matches(transform, *MODULES[name]())
 
@@ -108,6 +110,7 @@ def test_a_cell_goes_to_onnx_through_export(name):
     assert_transform_matches(through_export, *MODULES[name]())
 
 
+@pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="this release has no torch.jit.trace")
 def test_a_trace_of_a_backward_pass_warns_and_says_what_works():
     run_python("""
         import pytest, torch, torch_ort, warnings

@@ -140,10 +140,23 @@ def test_division_by_zero_raises(function, divisor):
         function(torch.ones(2, dtype=torch.uint8, device="ort"), divisor).cpu()
 
 
+@pytest.mark.parametrize("function", [torch.clamp, F.hardtanh])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32])
+@pytest.mark.parametrize("bounds", [(-1, 2), (0, 300), (-1000, 1000), (-5, -1), (300, 400), (1, 2**40)])
+def test_bounds_beyond_an_integer_dtype_do_as_this_release_does(function, dtype, bounds):
+    def outcome(device):
+        try:
+            return function(torch.tensor([0, 1, 100], dtype=dtype, device=device), *bounds).tolist()
+        except RuntimeError:
+            return "refused"
+
+    assert outcome("ort") == outcome("cpu")
+
+
 @pytest.mark.parametrize(
     ("function", "dtype", "message"),
     [
-        (lambda x: x.clamp(max=1000), torch.int8, "without overflow"),
+        (lambda x: x.clamp(min=1000), torch.int8, "without overflow|outside"),
         (lambda x: x.add(x, alpha=1000), torch.int8, "without overflow"),
         (lambda x: x.masked_fill(x > 0, -1e9), torch.float16, "without overflow"),
         (lambda x: x**-1, torch.int64, "negative integer powers"),

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
+from ... import versions
 from ...graph import HALVES
 from ...lower import Graph, Int, Number, Out, Value, composite, hint, lowering, require, select, smax, smin
 from ..shared.checks import require_fits
@@ -37,7 +38,7 @@ def arange(g: Graph, start: Number, end: Number, step: Number, dtype: torch.dtyp
     has_float = any(map(_is_float, (start, end, step)))
     dtype = dtype or (g.dtype if has_float else torch.int64)
     _check_range(start, end, step, dtype)
-    if has_float and dtype == torch.int64:
+    if has_float and dtype == torch.int64 and versions.ARANGE_TRUNCATES_BOUNDS:
         start, end, step, has_float = math.trunc(start), math.trunc(end), math.trunc(step), False
         require(step != 0, "step must be nonzero", ValueError)
     count: Any = math.ceil((end * 1.0 - start) / step) if has_float else -((start - end) // step)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 
+from ... import versions
 from ...lower import Graph, Int, Number, Unsupported, Value, lowering, select, smax
 from ...primitives import filters
 from ...primitives.resampling import Taps, resample, resample_backward
@@ -187,6 +188,8 @@ def _define_smooth(name: str, taps: Callable[[Axis], Taps]) -> None:
             raise Unsupported
         require_float(g)
         axes = _axes(g, x, list(x.shape[2:]), counts, [a, b, c], align_corners)
+        if taps is _linear:
+            axes = [axis._replace(rounds_once=versions.LINEAR_POSITIONS_ROUND_ONCE) for axis in axes]
         skips = name.endswith("_aa")
         maps = [_copied(axis) if skips and axis.length == axis.size else taps(axis) for axis in axes]
         return resample(x, maps)
@@ -207,6 +210,8 @@ def _define_smooth(name: str, taps: Callable[[Axis], Taps]) -> None:
         if taps is _cubic:
             is_same = (counts[0] == shape[2]) & (counts[1] == shape[3])
             axes = [axis.without_factor(is_same)._replace(rounds_once=False) for axis in axes]
+        elif taps is _linear and len(axes) == 3:
+            axes = [axis._replace(rounds_once=versions.LINEAR_POSITIONS_ROUND_ONCE) for axis in axes]
         return resample_backward(grad, [taps(axis) for axis in axes])
 
 

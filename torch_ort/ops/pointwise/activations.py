@@ -4,9 +4,10 @@ import math
 
 import torch
 
+from ... import versions
 from ...lower import Graph, Number, Out, Value, lowering, require, wrap_dim
 from ...primitives.elementary import expm1, log1p, maximum, minimum, sigmoid, tanh
-from ..shared.checks import require_fits, require_float, require_not_bool
+from ..shared.checks import require_fits, require_float, require_not_bool, within_range
 from ..shared.error_function import erf
 
 aten = torch.ops.aten
@@ -48,6 +49,8 @@ def hardtanh(g: Graph, x: Value, low: float, high: float) -> Value:
         for bound in (low, high):
             require_fits(bound, torch.int64)
         low, high = int(low), int(high)
+        if not versions.INTEGER_BOUNDS_MUST_FIT:
+            low, high = within_range(low, x.dtype, "min"), within_range(high, x.dtype, "max")
         require(
             x.dtype.is_signed or min(low, high) >= 0,
             "cannot do hardtanh on an unsigned type with negative limits",
@@ -260,7 +263,8 @@ def softshrink(g: Graph, x: Value, limit: Number) -> Value:
         (limit >= 0) & (limit <= largest),
         f"lambda must be in range [0, {largest}] for input dtype {g.dtype}, but found {limit}",
     )
-    return g.where(abs(x) > limit, x - g.op("Clip", x, -limit, limit), x * 0)
+    zero = (x if versions.SOFTSHRINK_KEEPS_SIGNS else abs(x)) * 0  # NaN stays.
+    return g.where(abs(x) > limit, x - g.op("Clip", x, -limit, limit), zero)
 
 
 @lowering(aten.hardshrink_backward, aten.softshrink_backward, elementwise=True)

@@ -7,10 +7,11 @@ from collections.abc import Callable
 import torch
 from torch._ops import OpOverloadPacket
 
+from ... import versions
 from ...lower import Graph, Out, Value, broadcast, lowering, require
 from ...primitives.elementary import isinf, maximum, minimum
 from ...primitives.indices import Choose
-from ..shared.checks import number_of, require_fits, require_not_bool
+from ..shared.checks import number_of, require_fits, require_not_bool, within_range
 
 aten = torch.ops.aten
 
@@ -84,6 +85,9 @@ def clamp(g: Graph, x: Value, low: Value | None, high: Value | None) -> Value:
 @lowering(aten.clamp, elementwise=True)
 def clamp_by_numbers(g: Graph, x: Value, low: Value | None, high: Value | None) -> Value:
     require_not_bool(g)
+    if not x.is_float and not versions.INTEGER_BOUNDS_MUST_FIT:
+        low = None if low is None else g.scalar(within_range(number_of(low), x.dtype, "min"), x.dtype)
+        high = None if high is None else g.scalar(within_range(number_of(high), x.dtype, "max"), x.dtype)
     numbers = [number_of(bound) for bound in (low, high) if bound is not None]
     for number in numbers:
         require_fits(number, g.dtype)

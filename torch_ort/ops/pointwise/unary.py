@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch._ops import OpOverloadPacket
 
+from ... import versions
 from ...lower import Graph, Number, Value, composite, lowering
 from ...primitives.elementary import (
     atan,
@@ -13,6 +14,7 @@ from ...primitives.elementary import (
     cos,
     expm1,
     floor,
+    is_negative,
     log1p,
     nearest,
     odd,
@@ -58,6 +60,11 @@ def _logarithm(x: Value, base: int) -> Value:
     return x.g.where((x.g.scalar(base, x.dtype) ** nearest(log)).eq(x), nearest(log), log)
 
 
+def _angle(x: Value) -> Value:
+    is_behind = x < 0 if versions.ANGLE_IGNORES_SIGN_OF_ZERO else is_negative(x)
+    return x.g.where(x.isnan(), x, is_behind.cast(x.dtype) * math.pi)
+
+
 _REAL_FUNCTIONS: dict[OpOverloadPacket, Callable[[Value], Value]] = {
     aten.reciprocal: lambda x: 1 / x,
     aten.sqrt: Value.sqrt,
@@ -82,7 +89,7 @@ _REAL_FUNCTIONS: dict[OpOverloadPacket, Callable[[Value], Value]] = {
     aten.asinh: _single_or_double("Asinh", _asinh),
     aten.acosh: _single_or_double("Acosh", _acosh),
     aten.atanh: _single_or_double("Atanh", lambda x: (log1p(x) - log1p(-x)) * 0.5),
-    aten.angle: lambda x: x.g.where(x.isnan(), x, (x < 0).cast(x.dtype) * math.pi),
+    aten.angle: _angle,
 }
 _ROUNDINGS = {aten.floor: floor, aten.ceil: ceil, aten.round: nearest, aten.trunc: trunc}
 

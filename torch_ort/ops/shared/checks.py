@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, Literal
 
 import torch
 
-from ...lower import Graph, Int, Number, Value, hint, require
+from ...lower import Graph, Int, Number, Value, hint, require, smax, smin
 
 _NAMES = {
     torch.float64: "Double",
@@ -86,6 +87,15 @@ def require_fits(number: Number, dtype: torch.dtype, unless: Number = False) -> 
         highest = min(limits.max, torch.iinfo(torch.int64).max)
         fits = (number >= (-highest if wraps else limits.min)) & (number <= highest)
     require(fits or unless, f"value cannot be converted to type {dtype} without overflow")
+
+
+def within_range(bound: Any, dtype: torch.dtype, side: Literal["min", "max"]) -> Any:
+    """A bound for integers, moved to the end of their range if none of them could pass it."""
+    limits = torch.iinfo(dtype)
+    lowest, highest = limits.min, min(limits.max, torch.iinfo(torch.int64).max)
+    fits = bound <= highest if side == "min" else bound >= lowest
+    require(fits, f"Clamp {side} value {bound} is outside the range of {dtype}")
+    return smin(smax(bound, lowest), highest)
 
 
 def require_shape(g: Graph, x: Value, shape: Sequence[Int], name: str) -> None:
