@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -159,6 +159,13 @@ class Builder:
         node.origins = node.origins or self.origins
         self.nodes.append(node)
         return node.outputs
+
+    def variant(
+        self, node: Node, inputs: Sequence[Value | None], like: Sequence[Value], **attrs: Any
+    ) -> list[Value]:
+        """Adds `node` with other inputs and further attributes. Its outputs have the types of `like`."""
+        changed = replace(node, inputs=list(inputs), attrs=node.attrs | attrs, key=None)
+        return self.add(changed, [(value.dtype, value.shape) for value in like])
 
     def forget(self, node: Node) -> None:
         """Makes sure that an edited node is not given out again for the inputs that it was built with."""

@@ -1,6 +1,5 @@
 """Lets kernels that compute in float32 do the 16-bit casts around them (csrc/kernels/kernel.h)."""
 
-from dataclasses import replace
 
 import torch
 
@@ -27,11 +26,10 @@ def absorb_casts(graph: Draft) -> None:
         results = [_as_wanted(graph, value) for value in node.outputs]
         if node.domain != DOMAIN or (inputs == node.inputs and results == node.outputs):
             continue
-        attrs = {**node.attrs, "narrowed": [element_code(value.dtype) for value in results]}
+        attrs = {"narrowed": [element_code(value.dtype) for value in results]}
         if widened := [i for i, value in enumerate(inputs) if value is not node.inputs[i]]:
             attrs["widened"] = widened
-        absorbing = replace(node, inputs=inputs, attrs=attrs, key=None)
-        news = graph.g.add(absorbing, [(value.dtype, value.shape) for value in results])
+        news = graph.g.variant(node, inputs, results, **attrs)
         graph.replace(dict(zip(results, news, strict=True)))
 
 

@@ -1,14 +1,13 @@
 """Gives a matrix product the scales and the sums that follow it (csrc/kernels/linear.cpp)."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 
-from ...graph import HALVES, Value
+from ...graph import Value
 from ...graph.shapes import same
 from ...passes.draft import Draft
-from .kernels import DOMAIN, element_code
+from .kernels import DOMAIN, element_code, sole_rounding
 
 
 class _Step(NamedTuple):
@@ -28,8 +27,7 @@ def finish_products(graph: Draft) -> None:
         if steps:
             codes = [code for step in steps for code in (element_code(step.rounding), int(step.multiplies))]
             inputs = [*node.inputs, *(step.operand for step in steps)]
-            finishing = replace(node, inputs=inputs, attrs={**node.attrs, "steps": codes}, key=None)
-            (finished,) = graph.g.add(finishing, [(product.dtype, product.shape)])
+            (finished,) = graph.g.variant(node, inputs, [product], steps=codes)
             graph.replace({steps[-1].result: finished.reshape(steps[-1].result.shape)})
 
 
@@ -39,8 +37,7 @@ def _step_after(graph: Draft, x: Value) -> _Step | None:
     while (node := graph.sole_user(x)) and node.op in ("Cast", "Reshape"):
         (x,) = node.outputs
         dtypes.add(x.dtype)
-    rounding, *others = dtypes - {torch.float32} or {torch.float32}
-    if node is None or node.op not in ("Add", "Mul") or others or rounding not in (torch.float32, *HALVES):
+    if node is None or node.op not in ("Add", "Mul") or (rounding := sole_rounding(dtypes)) is None:
         return None
     (result,), operands = node.outputs, [value for value in node.operands if value is not x]
     if x.dtype != torch.float32 or len(operands) != 1 or not same(x.shape[-1:], columns):

@@ -60,6 +60,12 @@ def as_tables(x: Value, first: int, last: int | None = None) -> Value:
     return x.reshape([volume(x.shape[:first]), volume(x.shape[first:end]), volume(x.shape[end:])])
 
 
+def sole_rounding(dtypes: set[torch.dtype]) -> torch.dtype | None:
+    """What casts through `dtypes` round float32 to, if that is one float that a kernel can round to."""
+    rounding, *others = dtypes - {torch.float32} or {torch.float32}
+    return rounding if not others and rounding in (torch.float32, *HALVES) else None
+
+
 def element_code(dtype: torch.dtype) -> int:
     """As csrc/kernels/halves.h has it. What has no 16 bits counts as float32."""
     return {torch.float16: 1, torch.bfloat16: 2}.get(dtype, 0)

@@ -2,11 +2,11 @@
 
 import torch
 
-from ...graph import HALVES, Value, holds
+from ...graph import Value, holds
 from ...passes.draft import Draft
 from ...primitives.matrix_products import Linear
 from ...primitives.quantized import Dequantize
-from .kernels import Results, element_code, kernel
+from .kernels import Results, element_code, kernel, sole_rounding
 
 # As csrc/execute/four_bits.h has it.
 _BLOCK = 32
@@ -20,8 +20,7 @@ def quantized_product(graph: Draft, p: Linear) -> Results:
         if node.op == "Cast":
             dtypes.add(weights.dtype)
         weights = node.operands[0]
-    rounding, *others = dtypes - {torch.float32} or {torch.float32}
-    if not is_transposed or others or rounding not in (torch.float32, *HALVES):
+    if not is_transposed or (rounding := sole_rounding(dtypes)) is None:
         return None
     scales, zeros = (graph.g.numbers([], dtype, [0]) for dtype in (torch.float32, torch.int8))
     if affine := weights.primitive(Dequantize):

@@ -3,7 +3,6 @@
 The shapes are in one vector of the whole graph, which is such a node's last input (csrc/kernels/kernel.h).
 """
 
-from dataclasses import replace
 
 from ...graph import Int, Node, Value
 from ...graph.symbols import identity
@@ -44,8 +43,7 @@ def absorb_reshapes(graph: Draft) -> None:
     shapes = graph.g.ints(sizes)
     for node, outputs, attrs in edits:
         inputs = [None if value is None else value.source("Reshape") for value in node.inputs]
-        absorbing = replace(node, inputs=[*inputs, shapes], attrs={**node.attrs, **attrs}, key=None)
-        news = graph.g.add(absorbing, [(value.dtype, value.shape) for value in outputs])
+        news = graph.g.variant(node, [*inputs, shapes], outputs, **attrs)
         graph.replace(dict(zip(outputs, news, strict=True)))
 
 

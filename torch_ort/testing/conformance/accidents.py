@@ -154,4 +154,11 @@ ACCIDENTS = [
         elements=1,
         message=_NAN_OR_INFINITY,
     ),
+    _accident(
+        "*_scaled_dot_product_flash_attention_for_cpu",
+        reason="With fewer keys than a vector holds, `cpu` takes a row of NaN scores for a masked one",
+        case="*, NaN",
+        message=_NAN_OR_INFINITY,
+        elements=8,
+    ),
 ]
