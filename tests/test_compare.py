@@ -109,3 +109,49 @@ def test_fallbacks_are_told():
 def test_misuse_is_refused(step, options, message):
     with pytest.raises(ValueError, match=message):
         torch_ort.compare(step, **options)
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_sparse_argument_is_moved(layout):
+    assert torch_ort.compare(
+        torch.sparse.mm, torch.eye(3).to_sparse(layout=layout), torch.randn(3, 2), steps=2
+    ).agrees
+
+
+class Drifting(torch.optim.SGD):
+    def step(self):
+        super().step()
+        for parameter in self.param_groups[0]["params"]:
+            parameter.data += parameter.is_ort
+
+
+def test_a_wrong_update_is_found():
+    model, batch = network(), {"x": torch.randn(4, 8), "y": torch.randint(2, (4,))}
+    report = torch_ort.compare(train, model, Drifting(model.parameters()), batch, steps=2)
+    assert report.first_difference.what == "the new value of 0.weight"
+
+
+@pytest.mark.parametrize("wrap", [torch.Tensor.item, lambda y: y.cpu().numpy(), torch.distributions.Poisson])
+@pytest.mark.parametrize("error", [0, 1])
+def test_results_that_are_no_tensors_are_compared(wrap, error):
+    report = torch_ort.compare(lambda x: wrap(x.exp().sum() + error * x.is_ort), torch.ones(2), steps=2)
+    assert report.agrees == (not error)
+
+
+def test_an_optimizer_that_was_not_passed_does_not_train_the_original():
+    model, batch = network(), {"x": torch.randn(4, 8), "y": torch.randint(2, (4,))}
+    optimizer, before = torch.optim.SGD(model.parameters()), model[0].weight.clone()
+    with pytest.raises(ValueError, match="Pass it as an argument"):
+        torch_ort.compare(lambda model, batch: train(model, optimizer, batch), model, batch)
+    assert model[0].weight.equal(before)
+
+
+def test_packed_sequences_and_computed_inputs():
+    features = nn.Linear(3, 3)(torch.randn(4, 2, 3))
+    packed = nn.utils.rnn.pack_padded_sequence(features, [4, 2])
+    assert torch_ort.compare(nn.GRU(3, 2, 2, dropout=0.5), packed, steps=2).agrees
+
+
+def test_a_lazy_module_is_refused():
+    with pytest.raises(ValueError, match="Call it once first"):
+        torch_ort.compare(nn.LazyLinear(2), torch.ones(3))

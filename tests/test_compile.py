@@ -377,3 +377,38 @@ def test_a_graph_on_cpu_still_goes_to_inductor(monkeypatch):
     )
     assert torch.compile(lambda x: x + 1, mode="max-autotune")(torch.ones(1)).item() == 2
     assert [patches["max_autotune"] for patches in modes] == [True]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True),
+        lambda: nn.Sequential(
+            nn.RMSNorm(8), nn.GroupNorm(2, 4), nn.Conv1d(4, 4, 1), nn.BatchNorm1d(4), nn.PReLU()
+        ),
+    ],
+)
+def test_a_loss_that_is_returned_with_its_logits(make):
+    def gradients(model, call):
+        x = torch.linspace(-1, 1, 64).cos().view(2, 4, 8).to(next(model.parameters()).device)
+        for _ in range(CALLS):
+            model.zero_grad()
+            call(model, x)[0].backward()
+        return on_host([p.grad for p in model.parameters()])
+
+    def forward(model, x):
+        return ((y := model(x)) * x).mean(), y
+
+    model = make()
+    actual = gradients(copy.deepcopy(model).to("ort"), torch.compile(forward))
+    torch.testing.assert_close(actual, gradients(model, forward))
+
+
+def test_dynamo_does_not_compile_the_devices_own_python():
+    torch_ort.clear_training_ep_instances()
+    torch_ort.set_device(0, "CPUExecutionProvider")
+    frames = torch._dynamo.utils.counters["frames"]
+    before = frames["total"]
+    function = torch.compile(lambda x: x[x > 0].sum() if x.logit().sum() > 0 else x)
+    assert function(torch.tensor([0.75, 0.5], device="ort")).item() == 1.25
+    assert 0 < frames["total"] - before < 10

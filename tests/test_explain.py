@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import linecache
 import random
 
 import pytest
@@ -16,7 +17,11 @@ ACTIVATIONS = [torch.tanh, torch.sin, torch.cos, torch.sigmoid, torch.relu]
 
 def marks(report, *causes):
     """The comment at the end of each line that is charged, in order."""
-    sources = [(cost, str(cost).splitlines()[1]) for cost in report.costs if cost.cause in causes]
+    sources = [
+        (cost, linecache.getline(cost.file, cost.line).strip())
+        for cost in report.costs
+        if cost.cause in causes
+    ]
     return [(cost.cause, source.partition("# ")[2]) for cost, source in sources]
 
 
@@ -137,3 +142,10 @@ def test_a_line_that_calls_a_library_names_the_place_in_it():
         random.Random(0).choices([1], cum_weights=[x.sum()])
     assert any("random.py" in cost.within and cost.file == __file__ for cost in inner.costs)
     assert outer.costs == inner.costs
+
+
+def test_an_interrupted_loop_keeps_its_ranking():
+    with pytest.raises(KeyboardInterrupt), torch_ort.explain() as report:
+        torch.linalg.eigvalsh(torch.eye(2, device="ort"))  # falls
+        raise KeyboardInterrupt
+    assert marks(report, "fallback") == [("fallback", "falls")] and report.fallbacks.total() == 1

@@ -22,7 +22,8 @@ Ops: TypeAlias = tuple[tuple[int, int], ...]
 
 # Of a run that would be needed anyway, only its start is lost.
 _MILLISECONDS_TO_START_A_RUN = 0.025
-# The first steps of any loop differ in this many ways, as an optimizer makes its state.
+# The first steps of any loop differ in this many ways, as an optimizer makes its state or one line meets
+# two layouts.
 _VARIANTS_WHILE_WARMING = 2
 
 
@@ -94,7 +95,7 @@ def charges(spans: Sequence[Span], first: int) -> dict[Charge, tuple[float, int]
     changing = _changing_lines(own, lines)
     totals: dict[Charge, float] = defaultdict(float)
     occasions: dict[Charge, set[int]] = defaultdict(set)
-    built: set[tuple[str, Ops]] = set()
+    builds: Counter[tuple[str, Ops]] = Counter()
 
     def charge(to: Charge, milliseconds: float, occasion: int) -> None:
         totals[to] += milliseconds
@@ -117,9 +118,9 @@ def charges(spans: Sequence[Span], first: int) -> dict[Charge, tuple[float, int]
             if blamed := changing.get(flush):
                 for line in blamed:
                     charge(Charge(line, Cause.CHANGING_OPS), milliseconds / len(blamed), flush)
-            elif span.kind == "build" and key in built:
+            elif span.kind == "build" and builds[key] >= _VARIANTS_WHILE_WARMING:
                 charge(Charge(span.ops[0][0], Cause.REBUILD), milliseconds, i)
             else:
                 charge(Charge(lines[i], Cause.WARM_UP), milliseconds, flush)
-            built.add(key)
+            builds[key] += 1
     return {to: (total, len(occasions[to])) for to, total in totals.items()}

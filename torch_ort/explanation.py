@@ -6,6 +6,7 @@ import linecache
 import os
 import site
 import sysconfig
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ from .statistics import stats
 
 _MOST_ROWS = 12
 _READ = "Keep the value on the device, and read it once, after the step or every few steps."
-_NEEDED = "Nothing, if it comes once a step."
+_READ_BY_LIBRARY = "The library reads a value here. Look for a setting that makes it log or check less often."
 _ADVICE = {
     "item": _READ,
     "copy to the host": _READ,
@@ -31,10 +32,9 @@ _ADVICE = {
     Cause.FALLBACK: "Use another op or dtype, move it out of the loop, or add it with torch_ort.define_op.",
     Cause.CHANGING_OPS: (
         "Run the same ops at each step. Choose with torch.where or a mask, and keep arguments such as dim "
-        "and eps fixed. Sizes and scalars may vary."
+        "and eps fixed. Sizes and scalars may vary. An optimizer's ops change if some gradients are None."
     ),
     Cause.REBUILD: "The same ops came with other sizes or layouts. If it goes on, pad to a few sizes.",
-    Cause.WARM_UP: "Nothing: it is paid once. To leave it out, run a few steps before explain().",
 }
 
 
@@ -55,15 +55,17 @@ class Cost:
 
     @property
     def advice(self) -> str:
-        return _ADVICE.get(self.detail if self.cause is Cause.FLUSH else self.cause, _NEEDED)
+        """Empty for what any loop needs: warming up, and the flushes of an optimizer or `synchronize`."""
+        advice = _ADVICE.get(self.detail if self.cause is Cause.FLUSH else self.cause, "")
+        return _READ_BY_LIBRARY if advice is _READ and self.within else advice
 
     def __str__(self) -> str:
         what = f"{self.cause}: {self.detail}" if self.detail else self.cause
         where = f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.line}" if self.file else "no line"
         head = f"{self.milliseconds:8.1f} ms  {where}  {what}, {self.count} times"
         source = linecache.getline(self.file, self.line).strip()
-        rest = [source, self.within and f"in {self.within}", f"-> {self.advice}"]
-        return "\n".join([head, *(" " * 13 + text for text in rest if text)])
+        rest = [source, self.within and f"in {self.within}", *textwrap.wrap(f"-> {self.advice}", 96)]
+        return "\n".join([head, *(" " * 13 + text for text in rest if text and self.advice)])
 
 
 @dataclass
@@ -76,14 +78,22 @@ class Explanation:
     """The time of the whole block, watching included."""
 
     def __str__(self) -> str:
-        lost = sum(cost.milliseconds for cost in self.costs)
-        lines = [
-            f"Of {self.milliseconds:.1f} ms, {lost:.1f} ms were lost:",
-            *map(str, self.costs[:_MOST_ROWS]),
-        ]
-        if rest := self.costs[_MOST_ROWS:]:
-            lines.append(f"{sum(cost.milliseconds for cost in rest):8.1f} ms  in {len(rest)} smaller costs")
+        avoidable = [cost for cost in self.costs if cost.advice]
+        lines = [f"Of {self.milliseconds:.1f} ms, these lines lost {_total(avoidable):.1f} ms:"]
+        lines += map(str, avoidable[:_MOST_ROWS])
+        if rest := avoidable[_MOST_ROWS:]:
+            lines.append(f"{_total(rest):8.1f} ms  in {len(rest)} smaller costs")
+        if needed := [cost for cost in self.costs if not cost.advice]:
+            lines += [
+                "",
+                "These need no change, if they come once, or once a step:",
+                *map(str, needed[:_MOST_ROWS]),
+            ]
         return "\n".join([*lines, "", *_table_of_flushes(self.graphs)])
+
+
+def _total(costs: Sequence[Cost]) -> float:
+    return sum(cost.milliseconds for cost in costs)
 
 
 def _table_of_flushes(graphs: Sequence[CapturedGraph]) -> list[str]:
@@ -138,12 +148,12 @@ def explain() -> Iterator[Explanation]:
     """Watches a block. Print the result afterwards for the lines that lose most time, and what to change."""
     before = stats().fallbacks
     _watch()
+    first, start, explanation = len(_C.spans()), time.perf_counter(), Explanation([])
     try:
-        first, start = len(_C.spans()), time.perf_counter()
-        with capture(whole=False) as graphs:
-            yield (explanation := Explanation(graphs))
+        with capture(whole=False) as explanation.graphs:
+            yield explanation
+    finally:  # Ctrl-C is one way to end a loop.
         explanation.milliseconds = 1000 * (time.perf_counter() - start)
         explanation.costs = _costs_since(first)
-    finally:
         _C.unwatch_spans()
-    explanation.fallbacks = stats().fallbacks - before
+        explanation.fallbacks = Counter(_C.stats()["fallbacks"]) - before

@@ -83,7 +83,7 @@ void apply(const Updates<T> u, T* table, int64_t low, int64_t high) {
 // - rows [tables, count or 1, width], of float32 or int64;
 // - their indices [tables or 1, count], of which any out of range is skipped;
 // - the height of a table;
-// - the tables to start from, or a scalar to fill them with;
+// - the tables to start from, which may be in the memory of the result, or a scalar to fill them with;
 // - with `picks`, the row [count] that each update takes, among any number of rows;
 // - with `factors`, which only sums of floats have, those [count or 1, heads] of each update.
 class ScatterRows {
@@ -124,7 +124,7 @@ class ScatterRows {
       const int64_t begin = tables * height * first_part / parts, end = tables * height * last_part / parts;
       if (start.shape.empty()) {
         std::fill(result + begin * width, result + end * width, T(*start.as<T>()));
-      } else {
+      } else if (start.data != result) {
         std::copy(start.as<T>() + begin * width, start.as<T>() + end * width, result + begin * width);
       }
       for (int64_t table = begin / height; table * height < end; ++table) {

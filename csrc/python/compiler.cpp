@@ -201,6 +201,7 @@ py::bytes pack_numbers(const py::sequence& numbers, c10::ScalarType dtype) {
 }  // namespace
 
 void bind_compiler(py::module_& m) {
+  WithoutDynamo::find_hook();
   check_signals = run_signal_handlers;
   parameter_kinds = ask_for_kinds;
   compile_outline = ask_for_outline;

@@ -3,6 +3,7 @@
 #include <torch/csrc/jit/python/pybind_utils.h>
 
 #include "python/bindings.h"
+#include "python/in_compiler.h"
 #include "record/definition.h"
 #include "record/sparse.h"
 
@@ -50,6 +51,7 @@ py::object to_python(const c10::IValue& value, const c10::Argument& argument) {
 auto as_composite(const c10::OperatorHandle& op, py::object function) {
   return [op, held = hold(std::move(function))](torch::jit::Stack& stack) {
     py::gil_scoped_acquire gil;
+    const WithoutDynamo without_dynamo;
     const c10::FunctionSchema& schema = op.schema();
     py::list args;
     py::dict kwargs;

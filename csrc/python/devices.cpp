@@ -6,6 +6,7 @@
 #include "device/recovery.h"
 #include "device/tensors.h"
 #include "python/bindings.h"
+#include "python/in_compiler.h"
 #include "record/copy.h"
 #include "record/modes.h"
 #include "record/submit.h"
@@ -50,6 +51,7 @@ bool is_lost(const at::Tensor& tensor) {
 
 void recover(const char* function) {
   py::gil_scoped_acquire gil;
+  const WithoutDynamo without_dynamo;
   try {
     py::module_::import("torch_ort.recovery").attr(function)();
   } catch (py::error_already_set& error) {

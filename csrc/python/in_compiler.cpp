@@ -29,6 +29,17 @@ thread_local int users_on_this_thread = 0;
 
 }  // namespace
 
+void WithoutDynamo::find_hook() {
+  py::object frames = py::module_::import("torch").attr("_C").attr("_dynamo").attr("eval_frame");
+  set_callback_ = py::object(frames.attr("set_eval_frame")).release();
+}
+
+WithoutDynamo::WithoutDynamo() : callback_(set_callback_(py::none())) {}
+
+WithoutDynamo::~WithoutDynamo() {
+  if (!callback_.is_none()) set_callback_(callback_);
+}
+
 InCompiler::InCompiler() {
   ++users_on_this_thread;
   settings.count_users(+1);

@@ -6,6 +6,22 @@
 
 namespace torch_ort {
 
+// While one exists, Dynamo leaves this thread's Python alone. It would otherwise compile ours, when an op is
+// called between two graphs of a compiled function. Needs the GIL.
+class WithoutDynamo {
+ public:
+  WithoutDynamo();
+  ~WithoutDynamo();
+  WithoutDynamo(const WithoutDynamo&) = delete;
+  WithoutDynamo& operator=(const WithoutDynamo&) = delete;
+
+  static void find_hook();
+
+ private:
+  static inline py::handle set_callback_;
+  py::object callback_;
+};
+
 // While one exists, this thread has the GIL and not the Lock. Any number of threads may have one.
 class InCompiler {
  public:
@@ -20,6 +36,7 @@ class InCompiler {
  private:
   Unlocked unlocked_;
   py::gil_scoped_acquire gil_;
+  WithoutDynamo without_dynamo_;
 };
 
 }  // namespace torch_ort

@@ -12,24 +12,28 @@
 namespace torch_ort {
 namespace {
 
-constexpr auto kSparseOnHost = c10::DispatchKey::SparseCPU;
+using Families = std::set<std::string_view>;
 
 // Ops whose kernels for sparse tensors touch no memory, and only call ops on the indices and the values.
-// Their in-place forms are meant too.
-const std::set<std::string_view> kByDenseOps = {
-    // The pair itself.
+// Their in-place and `out=` forms are meant too.
+// clang-format off
+const Families kByDenseOps = {
+    // The indices and values themselves.
     "_coalesced", "_dimI", "_dimV", "_indices", "_nnz", "_sparse_coo_tensor_with_dims",
-    "_sparse_coo_tensor_with_dims_and_tensors", "_to_dense", "_values", "clone", "copy",
-    "copy_sparse_to_sparse", "dense_dim", "empty", "empty_like", "indices", "is_coalesced", "is_pinned",
-    "resize_as_sparse", "sparse_dim", "sparse_resize", "sparse_resize_and_clear", "values", "zero", "zeros",
+    "_sparse_coo_tensor_with_dims_and_tensors", "_to_dense", "_to_sparse", "_values",
+    "ccol_indices", "clone", "col_indices", "copy", "copy_sparse_to_sparse", "crow_indices",
+    "dense_dim", "empty", "empty_like", "indices", "is_coalesced", "is_pinned", "resize", "resize_as_sparse",
+    "row_indices", "select", "sparse_dim", "sparse_resize", "sparse_resize_and_clear", "values", "zero", "zeros",
     // Functions of each value.
     "abs", "asin", "asinh", "atan", "atanh", "ceil", "conj_physical", "deg2rad", "div", "erf", "erfinv",
     "expm1", "floor", "floor_divide", "frac", "isinf", "isnan", "isneginf", "isposinf", "log1p", "nan_to_num",
     "neg", "pow", "rad2deg", "relu", "round", "sgn", "sign", "signbit", "sin", "sinh", "sqrt", "tan", "tanh",
     "threshold_backward", "trunc",
     // Others. Those that compute come down to an `out=` form that Python defines.
-    "add", "any", "cat", "mm", "mul", "mv", "narrow_copy", "native_norm", "norm", "permute", "sub", "sum",
-    "unsqueeze", "view_as_complex", "view_as_real"};
+    "add", "any", "cat", "mm", "mul", "mv", "narrow_copy", "native_norm", "norm", "permute", "sub", "unsqueeze",
+    "view_as_complex", "view_as_real"};
+// clang-format on
+const Families kByDenseOpsInCoo = {"_to_sparse_csc", "_to_sparse_csr", "sum"};
 
 auto& sparse_composites = *new std::map<std::string, std::function<bool(torch::jit::Stack&)>>;
 
@@ -40,6 +44,8 @@ std::optional<c10::Device> device_of_call(c10::ArrayRef<c10::IValue> arguments) 
   return device_among(arguments);
 }
 
+// `kOnHost` is the key of the same layouts on the CPU.
+template <c10::DispatchKey kOnHost>
 void call_sparse(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   // A new sparse tensor takes the current device.
   const c10::OptionalDeviceGuard guard(
@@ -48,16 +54,29 @@ void call_sparse(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   if (family.ends_with('_')) family.remove_suffix(1);
   if (const auto own = sparse_composites.find(name_of(op)); own != sparse_composites.end()) {
     if (own->second(*stack)) return;
-  } else if (kByDenseOps.contains(family)) {
-    return op.callBoxedForDispatchKey(kSparseOnHost, *stack);
+  } else if (kByDenseOps.contains(family) ||
+             (kOnHost == c10::DispatchKey::SparseCPU && kByDenseOpsInCoo.contains(family))) {
+    return op.callBoxedForDispatchKey(kOnHost, *stack);
   }
-  fall_back_to(kSparseOnHost, op, stack);
+  fall_back_to(kOnHost, op, stack);
 }
 
 // The fallback writes its results back with this.
 at::Tensor replace_sparse(const at::Tensor& source, const at::Tensor& destination) {
+  if (!destination.is_sparse()) return destination.resize_as_sparse_(source).copy_(source);
   destination.sparse_resize_and_clear_(source.sizes(), source.sparse_dim(), source.dense_dim());
   return destination.copy_(source);
+}
+
+// The device has just the ops that `cpu` has.
+template <c10::DispatchKey kOnHost>
+void serve_sparse(torch::Library& library) {
+  for (const c10::OperatorName& name : c10::Dispatcher::singleton().getRegistrationsForDispatchKey(kOnHost)) {
+    if (name.getNamespace() != "aten") continue;
+    library.impl(c10::toString(name).c_str(),
+                 torch::CppFunction::makeFromBoxedFunction<call_sparse<kOnHost>>());
+  }
+  library.impl("_copy_from_and_resize", replace_sparse);
 }
 
 }  // namespace
@@ -66,14 +85,7 @@ void define_sparse(const c10::OperatorHandle& op, std::function<bool(torch::jit:
   sparse_composites[name_of(op)] = std::move(composite);
 }
 
-// The device has just the ops that `cpu` has.
-TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, m) {
-  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-  for (const c10::OperatorName& name : dispatcher.getRegistrationsForDispatchKey(kSparseOnHost)) {
-    if (name.getNamespace() == "aten")
-      m.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunction<call_sparse>());
-  }
-  m.impl("_copy_from_and_resize", replace_sparse);
-}
+TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, m) { serve_sparse<c10::DispatchKey::SparseCPU>(m); }
+TORCH_LIBRARY_IMPL(aten, SparseCsrPrivateUse1, m) { serve_sparse<c10::DispatchKey::SparseCsrCPU>(m); }
 
 }  // namespace torch_ort

@@ -1,4 +1,4 @@
-// Sparse COO tensors: PyTorch's own pair of indices and values, both on the device.
+// Sparse tensors: PyTorch's own, with their indices and values on the device.
 #pragma once
 
 #include "record/definition.h"

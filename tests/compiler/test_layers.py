@@ -9,7 +9,7 @@ from helpers import ROOT
 PACKAGE = ROOT / "torch_ort"
 # Each may import only from the rows above it. What is not listed lies below them all.
 LAYERS = [
-    {"_C", "_modules"},
+    {"_C", "_modules", "versions"},
     {"graph"},
     {"primitives"},
     {"lower"},

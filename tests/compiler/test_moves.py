@@ -268,3 +268,10 @@ def test_parts_in_mixed_layouts_are_joined_as_on_cpu(count, channels, plane):
     actual, expected = join(*inputs, "ort"), join(*inputs, "cpu")
     torch.testing.assert_close(actual, expected, check_device=False, **EXACT)
     assert [x.stride() for x in actual] == [x.stride() for x in expected]
+
+
+def test_rows_are_added_to_a_table_where_it_lies():
+    def add(x, index, rows):
+        return x.index_add_(0, index, rows * 2)
+
+    assert compiled(add, special(50, 4), torch.tensor([7, 1, 7]), special(3, 4))[-1].in_place == 1

@@ -1,6 +1,7 @@
 """Importing the package harms no program, whenever it comes."""
 
 import pytest
+import torch
 from helpers import run_python
 
 BACKWARD = """
@@ -52,3 +53,9 @@ def test_the_first_use_of_a_gpu_is_warned_that_it_cannot_train():
     """
     done = run_python(code)
     assert "A backward pass on cuda will fail" in done.stdout and "backward" not in done.stderr
+
+
+@pytest.mark.parametrize("where", ["cpu", "ort"])
+def test_data_parallel_leaves_a_model_where_it_is(where):
+    model, x = torch.nn.Linear(4, 2).to(where), torch.ones(3, 4, device=where)
+    assert torch.nn.DataParallel(model)(x).equal(model(x)) and model.weight.device.type == where

@@ -15,22 +15,6 @@ def nested(device="cpu", **options):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: eye().to_sparse_csr().to("ort").cpu(),
-        lambda: eye("ort").to_sparse_csr(),
-        lambda: eye("ort").to_sparse(layout=torch.sparse_csc),
-        lambda: eye("ort").to_sparse().to_sparse_csr(),
-        lambda: torch.sparse_csr_tensor([0, 1], [0], [1.0], (1, 2), device="ort") @ eye("ort"),
-        lambda: torch.empty(2, 2, layout=torch.sparse_csr, device="ort"),
-    ],
-)
-def test_compressed_sparse_tensors_are_refused(make):
-    with pytest.raises(NotImplementedError, match="to_sparse_coo"):
-        make()
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
         lambda: torch.quantize_per_tensor(eye(), 0.1, 0, torch.qint8).to("ort"),
         lambda: torch.quantize_per_tensor(eye("ort"), 0.1, 0, torch.qint8),
         lambda: torch.empty(2, dtype=torch.qint8, device="ort"),

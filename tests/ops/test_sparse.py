@@ -1,4 +1,4 @@
-"""Sparse COO tensors."""
+"""Sparse tensors."""
 
 import copy
 import io
@@ -163,3 +163,63 @@ def test_a_bad_batch_leaves_no_sparse_gradient():
         model(torch.tensor([1, 9], device="ort")).square().sum().backward()
         optimizer.step()
     assert model.weight.grad is None and model.weight.tolist() == before
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_csc])
+@pytest.mark.parametrize("count", [0, 9])
+def test_compressed_matrices_multiply_on_the_device(layout, count, device):
+    def layer(x, a):
+        return torch.sparse.mm(a, x), x.t() @ a.t(), (-a).relu().to_dense(), a.to_sparse_coo().to_sparse_csr()
+
+    a = coo(count=count).coalesce().to_sparse(layout=layout)
+    assert_matches_cpu(layer, torch.randn(4, 3), a, device=device)
+    assert_matches_cpu(lambda x: a.to(x.device) @ x, torch.randn(4, 3), device=device, grad=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: torch.sparse.mm(a, a.to_dense().t(), "mean"),
+        lambda a: (a + a, a * a, a.sum(), a.sum(1, keepdim=True), a @ a.t()),
+        lambda a: a.clone().add_(a).mul_(2),
+        lambda a: (
+            a.to_dense().to_sparse_csr(),
+            a.to_sparse(layout=torch.sparse_csc),
+            a.to_sparse_bsr((1, 2)).to_dense(),
+            a[1],
+        ),
+    ],
+)
+def test_other_ops_on_a_compressed_matrix(function, device):
+    assert_matches_cpu(function, coo().coalesce().to_sparse_csr(), device=device, strict=False)
+
+
+@pytest.mark.parametrize("stage", ["alone", "fused"])
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda x, i: x.index_add_(0, i, torch.full((4, 4), torch.inf, device=x.device)),
+        lambda x, i: (x * 1, x.index_add_(0, i, x[i]), x.index_add_(1, i, x.clone())),
+        lambda x, i: x.copy_(x.index_add(0, i, x)),
+        lambda x, i: x.copy_(x[1, 1].expand(4, 4).index_add(0, i, torch.ones_like(x))),
+        lambda x, i: x.t().index_add_(0, i, torch.ones_like(x).tril()),
+    ],
+)
+def test_sums_into_a_table_that_is_also_read(update, stage):
+    with torch_ort.testing.stage(stage):
+        assert_matches_cpu(update, torch.randn(4, 4), torch.tensor([3, 1, 1, 0]))
+
+
+def test_a_bad_index_leaves_the_table_as_it_was():
+    x = torch.zeros(3, 2).to("ort")
+    with pytest.raises((IndexError, RuntimeError), match="out of"):
+        x.index_add_(0, torch.tensor([0, 3], device="ort"), torch.ones(2, 2, device="ort")).cpu()
+    assert x.tolist() == [[0, 0]] * 3
+
+
+@pytest.mark.parametrize("how", ["sum", "mean", "amax", "amin"])
+def test_a_product_that_reduces_otherwise(how):
+    a = coo((7, 4)).coalesce().to_sparse_csr()
+    assert_matches_cpu(
+        lambda x: torch.sparse.mm(a.to(x.device), x, how), torch.randn(4, 3), grad=True, strict=False
+    )

@@ -21,7 +21,7 @@ class Comparison:
     cpu: Timing
     ort: Timing
     compared: list[Difference]
-    """The outputs of each module as it returned, the step's result, then each gradient."""
+    """The outputs of each module as it returned, each gradient, the step's result, then the new weights."""
     is_random: bool
     """Whether the step draws random numbers other than dropout's on its device, and so cannot agree."""
     fallbacks: int

@@ -2,12 +2,15 @@
 
 import functools
 import math
+import numbers
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
@@ -17,7 +20,7 @@ from .calls import Call
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 # A gradient that should be zero, such as that of a bias before a norm, is all rounding.
 _LEAST_SHARE_OF_LARGEST_GRADIENT = 1e-2
-_GRADIENT = "the gradient of"
+_GRADIENT, _NEW_VALUE = "the gradient of ", "the new value of "
 # The position and the name of the share that each drops.
 _DROPOUTS: dict[Callable[..., Any], tuple[int, str]] = {
     **dict.fromkeys([F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, torch.dropout], (1, "p")),
@@ -66,6 +69,17 @@ class _WithoutDropout(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+def _tensors_in(value: Any) -> list[torch.Tensor]:
+    """Copies of its tensors, arrays and numbers."""
+    found = []
+    for x in tree_leaves(value):
+        if isinstance(x, torch.Tensor) and not x.is_nested:
+            found.append(x.detach().to_dense().clone())
+        elif isinstance(x, numbers.Number) or (isinstance(x, np.ndarray) and x.dtype.kind in "biufc"):
+            found.append(torch.tensor(x))
+    return found
+
+
 def watch(call: Call) -> Seen:
     """Runs a call once. It is left with hooks, so it must be a copy."""
     results: dict[tuple[str, str | None], list[torch.Tensor]] = {}
@@ -74,26 +88,32 @@ def watch(call: Call) -> Seen:
     def keep(what: str, module: str | None, *hooked: Any) -> None:
         calls[what] += 1
         what += f", call {calls[what]}" if calls[what] > 1 else ""
-        leaves = [x for x in tree_leaves(hooked[-1]) if isinstance(x, torch.Tensor) and not x.is_nested]
-        if leaves:
-            results[what, module] = [x.detach().to_dense().clone() for x in leaves]
+        if tensors := _tensors_in(hooked[-1]):
+            results[what, module] = tensors
 
     inner = {child for module in call.modules for child in module.children()}
-    for root in (module for module in call.modules if module not in inner):
-        for name, module in root.named_modules():
-            what = f"the output of {name or 'the model'} ({type(module).__name__})"
-            if not isinstance(module, torch.jit.ScriptModule):
-                module.register_forward_hook(functools.partial(keep, what, name))
-            if isinstance(module, torch.nn.RNNBase):
-                module.dropout = 0.0
-        for name, parameter in root.named_parameters():
-            if parameter.requires_grad:
-                parameter.register_hook(
-                    functools.partial(keep, f"{_GRADIENT} {name}", name.rpartition(".")[0])
-                )
+    roots = [module for module in call.modules if module not in inner]
+    trainable = [(name, p) for root in roots for name, p in root.named_parameters() if p.requires_grad]
+    for name, module in (named for root in roots for named in root.named_modules()):
+        what = f"the output of {name or 'the model'} ({type(module).__name__})"
+        if not isinstance(module, torch.jit.ScriptModule):
+            module.register_forward_hook(functools.partial(keep, what, name))
+        if isinstance(module, torch.nn.RNNBase):
+            module.dropout = 0.0
+    for name, parameter in trainable:
+        parameter.register_hook(functools.partial(keep, _GRADIENT + name, name.rpartition(".")[0]))
     states = device_module.get_rng_state_all()
-    with _WithoutDropout():
-        keep("the result", None, call())
+    with _WithoutDropout(), register_optimizer_step_pre_hook(call.refuse_to_step_originals):
+        result = call()
+    # A dataclass or a distribution has its numbers in its attributes.
+    keep(
+        "the result",
+        None,
+        [x if torch.is_tensor(x) else getattr(x, "__dict__", x) for x in tree_leaves(result)],
+    )
+    for name, parameter in trainable:
+        if calls[_GRADIENT + name]:
+            keep(_NEW_VALUE + name, name.rpartition(".")[0], parameter)
     is_random = not all(map(torch.equal, states, device_module.get_rng_state_all()))
     return Seen({key: [x.cpu() for x in tensors] for key, tensors in results.items()}, is_random)
 
@@ -106,6 +126,11 @@ def differences(expected: Seen, actual: Seen, tolerance: float | None) -> list[D
     found = []
     for key in expected.results | actual.results:
         wanted, given = expected.results.get(key, []), actual.results.get(key, [])
+        gradient = gradients.get((key[0].replace(_NEW_VALUE, _GRADIENT), key[1]))
+        if key[0].startswith(_NEW_VALUE) and gradient is not None and given:
+            # Adam takes a whole step in the direction of a gradient that is only rounding.
+            is_sure = gradient.abs() > 2 * tolerance * max(_magnitude(gradient), floor)
+            given = [given[0].where(is_sure, wanted[0])]
         errors = [_error(a, b, floor * (key in gradients)) for a, b in zip(wanted, given, strict=False)]
         found.append(Difference(*key, max(errors) if len(wanted) == len(given) else math.inf, tolerance))
     return found

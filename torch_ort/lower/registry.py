@@ -118,7 +118,7 @@ def composite(*ops: Op) -> Callable[[Function], Function]:
 
 
 def on_sparse(*ops: Op) -> Callable[[Function], Function]:
-    """Defines `ops`, for calls with a sparse COO tensor, by a Python function as `composite` does.
+    """Defines `ops`, for calls with a sparse tensor, by a Python function as `composite` does.
 
     No form is derived: PyTorch's own kernels for most of them call the `out=` form (csrc/record/sparse.cpp).
     """

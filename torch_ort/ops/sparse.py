@@ -1,4 +1,4 @@
-"""What sparse COO tensors compute, as ops on their indices and values (see csrc/record/sparse.cpp)."""
+"""What sparse tensors compute, as ops on their indices and values (see csrc/record/sparse.cpp)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from ..lower import composite, on_sparse, require
-from .refusals import refuse_compressed
 
 aten = torch.ops.aten
 
@@ -26,6 +25,15 @@ def _sparse(indices: Tensor, values: Tensor, size: Sequence[int], is_coalesced: 
 
 def _is_sparse(x: object) -> bool:
     return isinstance(x, Tensor) and x.is_sparse
+
+
+def _are_dense_or_coo(*operands: object) -> bool:
+    return all(x.layout in (torch.strided, torch.sparse_coo) for x in operands if isinstance(x, Tensor))
+
+
+def _as_coo(x: Tensor) -> Tensor:
+    """A matrix with compressed rows or columns. Any other tensor stays as it is."""
+    return x.to_sparse_coo() if x.layout in (torch.sparse_csr, torch.sparse_csc) and x.dim() == 2 else x
 
 
 def _require_same_device(*tensors: Tensor) -> None:
@@ -56,9 +64,32 @@ def to_sparse_dims(x: Tensor, sparse_dim: int) -> Tensor:
 
 @composite(aten._to_sparse)
 def to_sparse(x: Tensor, *, layout: torch.layout | None, blocksize: Any, dense_dim: int | None) -> Tensor:
-    if layout not in (None, torch.sparse_coo):
-        refuse_compressed()
-    return to_sparse_dims(x, x.dim() - (dense_dim or 0)) if blocksize is None else NotImplemented
+    is_coo = layout in (None, torch.sparse_coo) and blocksize is None
+    return to_sparse_dims(x, x.dim() - (dense_dim or 0)) if is_coo else NotImplemented
+
+
+@on_sparse(aten._to_sparse)
+def to_layout(x: Tensor, *, layout: torch.layout | None, blocksize: Any, dense_dim: int | None) -> Tensor:
+    if blocksize is not None or dense_dim is not None:
+        return NotImplemented
+    if layout in (None, torch.sparse_coo):
+        return aten._to_sparse.sparse_dim(x, 2)
+    return x.to_sparse_csr() if layout == torch.sparse_csr else NotImplemented
+
+
+@composite(aten._convert_indices_from_coo_to_csr)
+def starts_of_rows(rows: Tensor, size: int, *, out_int32: bool) -> Tensor:
+    numbers = torch.arange(size + 1, dtype=rows.dtype, device=rows.device)
+    return torch.searchsorted(rows.contiguous(), numbers, out_int32=out_int32)
+
+
+@composite(aten._convert_indices_from_csr_to_coo)
+def rows_and_columns(starts: Tensor, columns: Tensor, *, out_int32: bool, transpose: bool) -> Tensor:
+    if starts.dim() != 1:
+        return NotImplemented
+    entries = torch.arange(len(columns), dtype=starts.dtype, device=starts.device)
+    rows = torch.searchsorted(starts[1:].contiguous(), entries, right=True, out_int32=out_int32)
+    return torch.stack([rows, columns.to(rows.dtype)][:: -1 if transpose else 1])
 
 
 def _places(x: Tensor) -> Tensor:
@@ -92,7 +123,7 @@ def _look_up(x: Tensor, mask: Tensor) -> Tensor:
 
 @on_sparse(aten.sparse_mask)
 def sparse_mask(x: Tensor, mask: Tensor) -> Tensor:
-    if x.shape != mask.shape or not mask.is_sparse:
+    if x.shape != mask.shape or not mask.is_sparse or not _are_dense_or_coo(x):
         return NotImplemented
     if x.is_sparse and not (x._nnz() and x.sparse_dim() == mask.sparse_dim() > 0):
         return NotImplemented
@@ -103,7 +134,9 @@ def sparse_mask(x: Tensor, mask: Tensor) -> Tensor:
 
 @on_sparse(aten.add.out)
 def add(a: Tensor, b: Tensor, *, alpha: Any, out: Tensor) -> Tensor:
-    if not _is_sparse(b) or not isinstance(a, Tensor) or a.shape != b.shape or not b.sparse_dim():
+    if not isinstance(a, Tensor) or not isinstance(b, Tensor) or not _are_dense_or_coo(a, out):
+        return NotImplemented
+    if not (b := b if a.is_sparse else _as_coo(b)).is_sparse or a.shape != b.shape or not b.sparse_dim():
         return NotImplemented
     if a.is_sparse != out.is_sparse or (a.is_sparse and a.sparse_dim() != b.sparse_dim()):
         return NotImplemented
@@ -128,7 +161,7 @@ def add(a: Tensor, b: Tensor, *, alpha: Any, out: Tensor) -> Tensor:
 @on_sparse(aten.mul.out)
 def multiply(a: Any, b: Any, *, out: Tensor) -> Tensor:
     x, factor = (a, b) if _is_sparse(a) else (b, a)
-    if not _is_sparse(x) or _is_sparse(factor) or not out.is_sparse:
+    if not _is_sparse(x) or _is_sparse(factor) or not out.is_sparse or not _are_dense_or_coo(factor):
         return NotImplemented
     if isinstance(factor, Tensor) and factor.dim():
         if torch.broadcast_shapes(x.shape, factor.shape) != x.shape:
@@ -138,15 +171,51 @@ def multiply(a: Any, b: Any, *, out: Tensor) -> Tensor:
     return _write(out, _sparse(x._indices(), x._values() * factor, x.shape, x.is_coalesced()))
 
 
-def _product(sparse: Tensor, dense: Tensor) -> Tensor:
+def _terms(sparse: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
+    """Each entry's row, and what it brings to that row of the product."""
     rows, columns = sparse._indices()
-    weighed = dense.index_select(0, columns) * sparse._values()[:, None]
-    return dense.new_zeros(len(sparse), dense.shape[1]).index_add_(0, rows, weighed)
+    return rows, dense.index_select(0, columns) * sparse._values()[:, None]
+
+
+def _product(sparse: Tensor, dense: Tensor) -> Tensor:
+    return dense.new_zeros(len(sparse), dense.shape[1]).index_add_(0, *_terms(sparse, dense))
+
+
+@on_sparse(aten._sparse_mm_reduce_impl)
+def reduced_product(a: Tensor, b: Tensor, how: str) -> tuple[Tensor, Tensor]:
+    """The second result is the entry that each extreme came from. In a fallback, `cpu` would leave it out."""
+    how = {"max": "amax", "min": "amin"}.get(how, how)
+    is_usual = (a.layout, b.layout, a.dim(), b.dim(), a.dtype) == (
+        torch.sparse_csr,
+        torch.strided,
+        2,
+        2,
+        b.dtype,
+    )
+    if not is_usual or a.shape[1] != len(b) or how not in ("sum", "mean", "amax", "amin"):
+        return NotImplemented
+    _require_same_device(a, b)
+    (rows, terms), count, chosen = _terms(_as_coo(a), b), a._nnz(), a.col_indices().new_empty(0)
+    result = b.new_zeros(len(a), b.shape[1])
+    if how == "sum":
+        return result.index_add_(0, rows, terms), chosen
+    result.index_reduce_(0, rows, terms, how, include_self=False)
+    if how != "mean":
+        entries = torch.arange(count, device=b.device)[:, None].where(
+            (terms == result[rows]) | terms.isnan(), count
+        )
+        chosen = (
+            entries.new_full(result.shape, count).index_reduce_(0, rows, entries, "amin").to(chosen.dtype)
+        )
+    return result, chosen
 
 
 @on_sparse(aten.addmm)
 def addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: Any) -> Tensor:
-    if bias.is_sparse or a.is_sparse == b.is_sparse or not bias.dtype == a.dtype == b.dtype:
+    if bias.layout != torch.strided or [a.layout, b.layout].count(torch.strided) != 1:
+        return NotImplemented
+    a, b = _as_coo(a), _as_coo(b)
+    if not _are_dense_or_coo(a, b) or not bias.dtype == a.dtype == b.dtype:
         return NotImplemented
     if (a if a.is_sparse else b).dense_dim() or not a.dim() == b.dim() == 2 or a.shape[1] != b.shape[0]:
         return NotImplemented
@@ -156,7 +225,12 @@ def addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: Any) -> Tenso
     return result if beta == 0 else result.add_(bias, alpha=beta)
 
 
+@on_sparse(aten.mm)
+def mm(a: Tensor, b: Tensor) -> Tensor:
+    return addmm(torch.empty((), dtype=a.dtype, device=a.device), a, b, beta=0, alpha=1)
+
+
 @on_sparse(aten.addmm.out)
 def addmm_out(*operands: Tensor, out: Tensor, **factors: Any) -> Tensor:
-    result = NotImplemented if out.is_sparse else addmm(*operands, **factors)
+    result = addmm(*operands, **factors) if out.layout == torch.strided else NotImplemented
     return result if result is NotImplemented else _write(out, result)

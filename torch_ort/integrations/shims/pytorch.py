@@ -1,4 +1,4 @@
-"""PyTorch itself: the default backend of `torch.compile`, and the DLPack protocol."""
+"""PyTorch itself: the default backend of `torch.compile`, `DataParallel`, and the DLPack protocol."""
 
 import enum
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import torch
 from torch.utils.dlpack import DLDeviceType
 
 from ... import _C
+from .placement import ort_device_of
 from .wrapping import Call, shim
 
 _HOST = (DLDeviceType.kDLCPU, 0)
@@ -20,6 +21,17 @@ def take_graph(inductor: Call, _: object, module: Any, example_inputs: Sequence[
 
     chosen = backend if uses_device(module, example_inputs) else inductor
     return chosen(module, example_inputs, **settings)
+
+
+@shim("torch", "nn.DataParallel.__init__")
+def leave_module_in_place(
+    init: Call, wrapper: Any, /, module: torch.nn.Module, *args: Any, **kwargs: Any
+) -> None:
+    # It would move any module to ort, and then needs CUDA's functions. With no GPU it only calls the module.
+    if torch._utils._get_available_device_type() != "ort" and not ort_device_of(module):
+        return init(module, *args, **kwargs)
+    torch.nn.Module.__init__(wrapper)
+    wrapper.module, wrapper.device_ids = module, []
 
 
 @shim("torch", "Tensor.__dlpack_device__")

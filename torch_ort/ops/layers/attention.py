@@ -3,6 +3,8 @@
 csrc/device/attention.cpp sends here what the CPU would give to its fused kernel; PyTorch composes the rest.
 """
 
+from collections.abc import Sequence
+
 import torch
 
 from ...lower import Graph, Number, Out, Unsupported, Value, broadcast, lowering, require, same
@@ -59,7 +61,7 @@ def attention(
 @lowering(aten._scaled_dot_product_flash_attention_for_cpu_backward, meta=False)
 def attention_backward(
     g: Graph,
-    grad: Value,
+    grad: Value | None,
     query: Value,
     key: Value,
     value: Value,
@@ -69,7 +71,9 @@ def attention_backward(
     is_causal: bool,
     mask: Value | None,
     scale: Number | None,
-) -> list[Out]:
+) -> Sequence[Out | None]:
+    if grad is None:  # Autograd checks for this before other ops, and leaves it to this one.
+        return [None] * 3
     _check(g, query, key, value, dropout, mask)
     require_same_dtype(g, query, grad, y)
     fits = same(grad.shape, query.shape) and same(y.shape, query.shape) and same(logsumexp.shape, y.shape[:3])

@@ -1,6 +1,5 @@
 """Lets kernels that compute in float32 do the 16-bit casts around them (csrc/kernels/kernel.h)."""
 
-
 import torch
 
 from ...graph import HALVES, Value

@@ -3,7 +3,6 @@
 The shapes are in one vector of the whole graph, which is such a node's last input (csrc/kernels/kernel.h).
 """
 
-
 from ...graph import Int, Node, Value
 from ...graph.symbols import identity
 from ...passes.draft import Draft

@@ -4,12 +4,13 @@ from collections import defaultdict
 
 import torch
 
-from ...graph import Node, Value
+from ...graph import Node, Value, holds
 from ...graph.shapes import same
 from ...passes.draft import Draft, Part
 from .elementwise import GROUP, PLAIN, is_viewed
 
-_ROWS = "WriteRows"
+# Kernels that change a few rows of a table, and the position of that among their inputs.
+_TABLES = {"WriteRows": 0, "ScatterRows": 3}
 
 
 def split_updates(graph: Draft) -> None:
@@ -21,17 +22,18 @@ def split_updates(graph: Draft) -> None:
 
     def overwrites(node: Node, value: Value) -> bool:
         own = [v for v in node.operands if v in graph.inputs and graph.inputs[v].slot == slots[value]]
-        if node.op == _ROWS:
-            return own == node.operands[:1]
+        if node.op in _TABLES:
+            table = node.operands[_TABLES[node.op]]
+            return own == [table] and table.dtype == value.dtype and holds(table.numel == value.numel)
         return bool(own) and all(
             v.dtype == value.dtype and same(v.shape, value.shape) and not is_viewed(node, v) for v in own
         )
 
     updates = [
         node
-        for node in graph.each(GROUP, *PLAIN, _ROWS)
+        for node in graph.each(GROUP, *PLAIN, *_TABLES)
         if all(v in slots and not graph.users(v) for v in node.outputs)
-        and (node.op == _ROWS or all(v.dtype == torch.float32 for v in node.outputs))
+        and (node.op in _TABLES or all(v.dtype == torch.float32 for v in node.outputs))
         and any(overwrites(node, v) for v in node.outputs)
     ]
     readers: dict[int, set[Node]] = defaultdict(set)

@@ -37,13 +37,11 @@ LEFT_OUT = {
 }
 
 
-_SPARSE = "NotImplementedError: The ort device holds sparse tensors only in the COO layout*"
 _CHUNKED = "nn.functional.linear_cross_entropy.chunked*"
 _NO_WIDE_SUMS = "Computes in 16 bits: PyTorch's default `acc_dtype` is float32 only on `cpu` and CUDA"
 
 KNOWN_EXCEPTIONS: list[KnownException] = [
     *ACCIDENTS,
-    KnownException("sparse.*", Status.ERROR, "The device refuses the CSR layout", message=_SPARSE),
     *(
         KnownException(
             entry,
