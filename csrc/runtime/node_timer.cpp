@@ -42,10 +42,13 @@ void NodeTimer::time(c10::function_ref<void(const OrtRunOptions*)> run) {
   Ort::ThrowOnError(api.RunOptionsEnableProfiling(options, (folder + "/run").c_str()));
   const int64_t origin = c10::getTime() / 1000;
   run(options);
+  const size_t earlier = times_.size();
   for (const fs::path& path : fs::directory_iterator(folder, ignored)) {
     std::ifstream file(path);
     for (std::string line; std::getline(file, line);) read_event(line, origin);
   }
+  fs::remove_all(folder, ignored);  // Now, as it takes a good part of the time.
+  if (times_.size() > earlier) times_.push_back({"(profiling)", times_.back().end, c10::getTime() / 1000});
 }
 
 void NodeTimer::read_event(const std::string& line, int64_t origin) {

@@ -13,7 +13,7 @@ namespace torch_ort {
 class NodeTimer {
  public:
   struct Time {
-    // The node's name, up to any '#'.
+    // The node's name, up to any '#'. After a run's last comes "(profiling)", for writing and reading these.
     std::string name;
     // Microseconds, on the clock of PyTorch's profiler.
     int64_t start, end;

@@ -47,7 +47,7 @@ class Call:
 
 
 class _CopyingResults(TorchFunctionMode):
-    """`deepcopy` refuses a tensor that autograd has computed, such as a backbone's features, or one in CSR."""
+    """`deepcopy` refuses a tensor that autograd has computed, and one in CSR."""
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         if func is torch.Tensor.__deepcopy__ and (not args[0].is_leaf or args[0].layout != torch.strided):
