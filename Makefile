@@ -115,7 +115,7 @@ clean:
 # Enough to build the device and run the example. Of mlxtend that needs only the digits.
 $(VENV)/.base:
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) 'torch==$(TORCH).*'
+	$(PIP) --requirement build_support/requirements-torch-$(TORCH).txt
 	$(PIP) --constraint requirements-dev.txt setuptools ninja py-rattler numpy onnx onnxruntime safetensors wrapt tqdm
 	$(PIP) --no-deps mlxtend
 	touch $@

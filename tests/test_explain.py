@@ -1,15 +1,17 @@
-"""`explain()` names the lines that lose time. Each cause here is made to cost many times the next."""
+"""`explain()` names the lines that lose time."""
 
 import copy
 import itertools
 import linecache
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 
 import torch_ort
+from torch_ort.costs import Cause, Charge, charges
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*falls back")
 ACTIVATIONS = [torch.tanh, torch.sin, torch.cos, torch.sigmoid, torch.relu]
@@ -34,24 +36,16 @@ def watched(step, warm=12, steps=12):
     return report
 
 
-@pytest.mark.parametrize(
-    ("reads", "size", "length", "order"),
-    [
-        (1, 500, 40, ["changes", "falls", "reads"]),
-        (1, 1500, 0, ["falls", "reads"]),
-        (1000, 2, 0, ["reads", "falls"]),
-    ],
-)
-def test_three_causes_are_named_with_their_lines(reads, size, length, order):
+def test_three_causes_are_named_with_their_lines():
     model, x, choices = nn.Linear(8, 8).to("ort"), torch.ones(4, 8, device="ort"), random.Random(0)
-    optimizer, matrix = torch.optim.SGD(model.parameters(), lr=0.001), torch.eye(size, device="ort")
+    optimizer, matrix = torch.optim.SGD(model.parameters(), lr=0.001), torch.eye(9, device="ort")
 
     def step():
         torch.linalg.eigvalsh(matrix)  # falls
         h = model(x)
-        for _ in range(reads):
+        for _ in range(3):
             h.detach().sum().item()  # reads
-        for _ in range(length):
+        for _ in range(40):
             h = choices.choice(ACTIVATIONS)(h)  # changes
         optimizer.zero_grad()
         h.square().mean().backward()
@@ -59,12 +53,31 @@ def test_three_causes_are_named_with_their_lines(reads, size, length, order):
 
     report = watched(step)
     found = [mark for mark in marks(report, "flush", "fallback", "changing ops") if mark[1]]
-    causes = {"reads": "flush", "falls": "fallback", "changes": "changing ops"}
-    assert set(found) == {(causes[mark], mark) for mark in order}
+    assert set(found) == {("flush", "reads"), ("fallback", "falls"), ("changing ops", "changes")}
     assert [cost.milliseconds for cost in report.costs] == sorted(c.milliseconds for c in report.costs)[::-1]
     assert 0 < sum(cost.milliseconds for cost in report.costs) < report.milliseconds
-    read = next(cost for cost in report.costs if cost.detail == "item" and cost.count == 12 * reads)
+    read = next(cost for cost in report.costs if cost.detail == "item" and cost.count == 12 * 3)
     assert read.file == __file__ and "read it once" in str(report)
+
+
+def test_what_each_cause_is_charged():
+    def span(kind, parent, milliseconds, line=-1, name="", ops=()):
+        return SimpleNamespace(
+            kind=kind, parent=parent, milliseconds=milliseconds, line=line, name=name, ops=ops
+        )
+
+    spans = []
+    for step in range(6):
+        at = len(spans)
+        spans += [span("fallback", -1, 3, line=1, name="svd"), span("flush", at, 1, ops=[(0, 0)])]
+        spans += [span("flush", -1, 0.5, line=3, name="item", ops=[(0, 0), (2, step)])]
+        spans += [span("watching", at + 2, 100), span("run", at + 2, 100), span("unfused", at + 2, 2)]
+    assert charges(spans, first=0) == {
+        Charge(1, Cause.FALLBACK, "svd"): (24, 6),
+        Charge(3, Cause.FLUSH, "item"): (pytest.approx(3.15), 6),
+        Charge(3, Cause.WARM_UP): (2, 1),
+        Charge(2, Cause.CHANGING_OPS): (10, 5),
+    }
 
 
 def test_work_that_a_read_waits_for_is_no_cost():

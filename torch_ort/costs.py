@@ -73,14 +73,13 @@ def _by_line(ops: Ops) -> set[tuple[int, tuple[int, ...]]]:
 def _changing_lines(spans: Mapping[int, Span], lines: Mapping[int, int]) -> dict[int, set[int]]:
     """For each flush, the lines that keep its sequence from recurring."""
     histories: dict[tuple[int, str], _History] = defaultdict(_History)
-    flushes = {i: (histories[lines[i], s.name], tuple(s.ops)) for i, s in spans.items() if s.kind == "flush"}
-    blamed = {i: history.add(ops) for i, (history, ops) in flushes.items()}
+    places = {i: (lines[i], span.name) for i, span in spans.items() if span.kind == "flush"}
+    blamed = {i: histories[place].add(tuple(spans[i].ops)) for i, place in places.items()}
     variants = Counter(line for h in histories.values() for own in h.blamed.values() for line in own)
-    # Lines that take turns, as branches do, may each be blamed only once.
+    is_steady = {place: len(h.blamed) <= _VARIANTS_WHILE_WARMING + 1 for place, h in histories.items()}
+    # A line that has set only one sequence apart belongs to a first step.
     return {
-        i: {line for line in own if variants[line] > 1}
-        if len(flushes[i][0].blamed) > _VARIANTS_WHILE_WARMING + 1
-        else set()
+        i: set() if is_steady[places[i]] else {line for line in own if variants[line] > 1}
         for i, own in blamed.items()
     }
 
@@ -108,9 +107,8 @@ def charges(spans: Sequence[Span], first: int) -> dict[Charge, tuple[float, int]
             milliseconds = min(milliseconds, _MILLISECONDS_TO_START_A_RUN)
         if span.kind in ("flush", "run", "fallback"):
             # A flush that a fallback needs is part of its cost.
-            whole = (
-                parent if (parent := own[flush].parent) in own and own[parent].kind == "fallback" else flush
-            )
+            outer = own[flush].parent
+            whole = outer if outer in own and own[outer].kind == "fallback" else flush
             cause = Cause.FALLBACK if own[whole].kind == "fallback" else Cause.FLUSH
             charge(Charge(lines[i], cause, own[whole].name), milliseconds, whole)
         elif span.kind in ("build", "unfused"):

@@ -64,8 +64,12 @@ class Cost:
         where = f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.line}" if self.file else "no line"
         head = f"{self.milliseconds:8.1f} ms  {where}  {what}, {self.count} times"
         source = linecache.getline(self.file, self.line).strip()
-        rest = [source, self.within and f"in {self.within}", *textwrap.wrap(f"-> {self.advice}", 96)]
-        return "\n".join([head, *(" " * 13 + text for text in rest if text and self.advice)])
+        rest = [
+            source,
+            self.within and f"in {self.within}",
+            *textwrap.wrap(self.advice, 96, initial_indent="-> ", subsequent_indent="   "),
+        ]
+        return "\n".join([head, *(" " * 13 + text for text in rest if text)]) if self.advice else head
 
 
 @dataclass
