@@ -51,8 +51,8 @@ bool is_lost(const at::Tensor& tensor) {
 
 void recover(const char* function) {
   py::gil_scoped_acquire gil;
-  const WithoutDynamo without_dynamo;
   try {
+    const WithoutDynamo without_dynamo;
     py::module_::import("torch_ort.recovery").attr(function)();
   } catch (py::error_already_set& error) {
     error.discard_as_unraisable(function);  // The error in hand matters more.

@@ -43,9 +43,11 @@ WithoutDynamo::~WithoutDynamo() {
 InCompiler::InCompiler() {
   ++users_on_this_thread;
   settings.count_users(+1);
+  without_dynamo_.emplace();
 }
 
 InCompiler::~InCompiler() {
+  without_dynamo_.reset();
   --users_on_this_thread;
   settings.count_users(-1);
 }

@@ -36,7 +36,8 @@ class InCompiler {
  private:
   Unlocked unlocked_;
   py::gil_scoped_acquire gil_;
-  WithoutDynamo without_dynamo_;
+  // It calls Python, and so needs the higher limit of recursion.
+  std::optional<WithoutDynamo> without_dynamo_;
 };
 
 }  // namespace torch_ort
