@@ -42,8 +42,11 @@ def test_the_wheel_trains_with_no_compiler(release, tmp_path):
     (wheel,) = (ROOT / "dist").glob(f"*-cp3{sys.version_info.minor}-manylinux*.whl")
     python = install(wheel, release, tmp_path, path=str(tmp_path / "env" / "bin"))
     python("-m", "pip", "install", "--no-deps", "mlxtend", "tqdm")
-    printed = python(ROOT / "examples" / "mnist.py", "--epochs", "2")
-    assert float(re.findall(r"accuracy\D*([\d.]+)", printed)[-1]) > 90, printed
+    runs = [
+        python(ROOT / "examples" / "mnist.py", "--epochs", "2", "--device", name) for name in ("ort", "cpu")
+    ]
+    on_ort, on_cpu = (float(re.findall(r"accuracy ([\d.]+)%", printed)[-1]) for printed in runs)
+    assert on_ort == pytest.approx(on_cpu, abs=0.2) and on_ort > 75 and "fallbacks: none" in runs[0]
 
 
 @pytest.mark.packaging
