@@ -41,6 +41,20 @@ def test_a_program_on_cpu_can_still_fork_after_a_backward_pass():
     run_python(BACKWARD + code)
 
 
+def test_pytorchs_decompositions_stay_as_they_are():
+    """Where `CI` is set, Inductor checks them as it loads."""
+    code = """
+        import torch._decomp, torch._refs
+
+        before = {kind: dict(table) for kind, table in torch._decomp.global_decomposition_table.items()}
+        import torch_ort
+
+        assert before == torch._decomp.global_decomposition_table
+        import torch._inductor.lowering
+    """
+    run_python(code, env={"CI": "true"})
+
+
 def test_the_first_use_of_a_gpu_is_warned_that_it_cannot_train():
     code = """
         import torch, torch_ort, warnings

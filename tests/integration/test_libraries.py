@@ -79,7 +79,8 @@ def test_shim_finds_its_target_and_is_documented(shim):
 
 
 def test_import_loads_no_library_and_survives_other_versions(tmp_path):
-    for module in {shim.module for shim in SHIMS} - {"torch"}:
+    modules = {shim.module for shim in SHIMS if shim.module.partition(".")[0] != "torch"}
+    for module in modules:
         tmp_path.joinpath(*module.split(".")).mkdir(parents=True, exist_ok=True)
     for folder in list(tmp_path.rglob("*")):
         (folder / "__init__.py").write_text("class Trainer: pass")
@@ -87,16 +88,15 @@ def test_import_loads_no_library_and_survives_other_versions(tmp_path):
         import importlib, os, sys, torch
         environment = dict(os.environ)
         import torch_ort
-        from torch_ort.integrations.shims.wrapping import SHIMS
 
-        modules = {shim.module for shim in SHIMS} - {"torch"}
+        modules = sys.argv[2:]
         assert environment == dict(os.environ)
         assert not {module.partition(".")[0] for module in modules} & set(sys.modules)
         sys.path.insert(0, sys.argv[1])
         for module in modules:
             assert importlib.import_module(module).__file__.startswith(sys.argv[1])
     """
-    run_python(code, tmp_path)
+    run_python(code, tmp_path, *modules)
 
 
 def test_stock_trainer_and_bare_accelerator_share_gradients_under_torchrun(tmp_path):

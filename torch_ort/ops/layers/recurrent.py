@@ -4,9 +4,7 @@ import functools
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch._C import DispatchKey
-from torch._decomp import decomposition_table
 
 from ...lower import Graph, Value, lowering, require, same
 from ...primitives.recurrent import GruCell, GruCellGradients, LstmCell, LstmCellGradients
@@ -76,41 +74,6 @@ def gru_cell_backward(g: Graph, grad: Value, saved: Value, has_bias: bool) -> li
     _check(g, grad, (saved, 5))
     *grad_gates, grad_hidden = GruCellGradients(grad, saved).outputs
     return [*grad_gates, grad_hidden, *[total(v, [0]) if has_bias else None for v in grad_gates]]
-
-
-def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
-    return x if bias is None else x + bias
-
-
-def _plain_lstm_cell(
-    from_input: Tensor,
-    from_hidden: Tensor,
-    cell: Tensor,
-    bias: Tensor | None = None,
-    hidden_bias: Tensor | None = None,
-) -> tuple[Tensor, ...]:
-    admit, keep, new, emit = (_biased(from_input, bias) + _biased(from_hidden, hidden_bias)).chunk(4, 1)
-    admit, keep, new, emit = gates = [admit.sigmoid(), keep.sigmoid(), new.tanh(), emit.sigmoid()]
-    cell = keep * cell + admit * new
-    return emit * cell.tanh(), cell, torch.cat(gates, 1)
-
-
-def _plain_gru_cell(
-    from_input: Tensor,
-    from_hidden: Tensor,
-    hidden: Tensor,
-    bias: Tensor | None = None,
-    hidden_bias: Tensor | None = None,
-) -> tuple[Tensor, ...]:
-    inputs, recurrent = _biased(from_input, bias).chunk(3, 1), _biased(from_hidden, hidden_bias).chunk(3, 1)
-    reset, keep = (inputs[0] + recurrent[0]).sigmoid(), (inputs[1] + recurrent[1]).sigmoid()
-    new = (inputs[2] + reset * recurrent[2]).tanh()
-    return new + keep * (hidden - new), torch.cat([reset, keep, new, hidden, recurrent[2]], 1)
-
-
-# `torch.onnx.export` meets the fused ops below autograd, where csrc/device/recurrent.cpp has no say.
-decomposition_table.setdefault(aten._thnn_fused_lstm_cell.default, _plain_lstm_cell)
-decomposition_table.setdefault(aten._thnn_fused_gru_cell.default, _plain_gru_cell)
 
 
 def _as_on_cpu(layers: torch._ops.OpOverload, *args: Any) -> Any:
