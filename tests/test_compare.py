@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from helpers import run_python
 from torch import nn
 
 import torch_ort
@@ -85,12 +86,17 @@ def test_noise_from_the_host_agrees_and_noise_from_the_device_is_explained():
 
 
 def test_memory_is_that_of_each_side():
-    def step(x):
-        held = x.repeat(50 * 2**18 if x.is_cpu else 150 * 2**18)
-        return held[::4096].tolist() and x
+    """In a heap with holes, `malloc` may give each of `cpu`'s steps other pages. So the process is new."""
+    run_python("""
+        import torch, torch_ort
 
-    report = torch_ort.compare(step, torch.ones(1), steps=2)
-    assert 45 < report.cpu.peak_mib < 100 and 140 < report.ort.peak_mib < 330
+        def step(x):
+            held = x.repeat(50 * 2**18 if x.is_cpu else 150 * 2**18)
+            return held[::4096].tolist() and x
+
+        report = torch_ort.compare(step, torch.ones(1), steps=2)
+        assert 45 < report.cpu.peak_mib < 100 and 140 < report.ort.peak_mib < 330, report
+    """)
 
 
 @pytest.mark.filterwarnings("ignore:.*falls back")
