@@ -1,7 +1,5 @@
 #include "execute/flush.h"
 
-#include <ATen/record_function.h>
-
 #include <chrono>
 #include <cstring>
 
@@ -278,7 +276,7 @@ bool flush_records(Round& round, c10::DeviceIndex device, const char* reason, Ma
 
 void give_head_start(Queue& queue) {
   if (runs_in_pieces(*provider_of(queue.device)))
-    HeadStart::advance(queue, /*may_run=*/!observer && !at::hasCallbacks());
+    HeadStart::advance(queue, /*may_run=*/!observer && !is_profiled());
 }
 
 const bool hooks_set =

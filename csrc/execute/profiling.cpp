@@ -21,6 +21,8 @@ bool takes_past_events() {
 
 }  // namespace
 
+bool is_profiled() { return at::hasCallbacks(); }
+
 void run_for_profiler(const Batch& batch, c10::function_ref<void()> run) {
   const c10::ArrayRef<const c10::IValue> no_inputs;
   RECORD_FUNCTION("ort::run", no_inputs);

@@ -88,6 +88,12 @@ std::optional<std::vector<int>> match_out(const c10::FunctionSchema& functional,
 
 std::string name_of(const c10::OperatorHandle& op) { return c10::toString(op.operator_name()); }
 
+std::string family_of(const c10::FunctionSchema& schema) {
+  std::string name = schema.name().substr(schema.name().find("::") + 2);
+  if (name.ends_with('_')) name.pop_back();
+  return name;
+}
+
 void define(Definition given) {
   Lock lock;
   const c10::FunctionSchema& schema = given.op.schema();

@@ -56,6 +56,9 @@ void define(Definition definition);
 
 std::string name_of(const c10::OperatorHandle& op);
 
+// The name that an op shares with its overloads and its in-place form: "add" for `aten::add_.Tensor`.
+std::string family_of(const c10::FunctionSchema& schema);
+
 // The argument's type, with `?` taken off.
 inline c10::TypeKind real_kind(const c10::Argument& argument) {
   auto optional = argument.real_type()->cast<c10::OptionalType>();

@@ -16,6 +16,9 @@ void for_each_tensor(const c10::IValue& x, const Function& function) {
   }
 }
 
+// Such a tensor may be an operand on any device, as a Python number may.
+inline bool is_host_number(const at::Tensor& tensor) { return tensor.is_cpu() && tensor.dim() == 0; }
+
 // That of the first tensor that is on ort, if any is.
 inline std::optional<c10::Device> device_among(c10::ArrayRef<c10::IValue> arguments) {
   std::optional<c10::Device> device;

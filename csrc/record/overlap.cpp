@@ -6,6 +6,8 @@
 #include <map>
 #include <set>
 
+#include "record/definition.h"
+
 namespace torch_ort {
 namespace {
 
@@ -75,12 +77,6 @@ const std::map<std::string, IfExpanded> kExpandedTargets = {
 };
 
 enum IndexPutArgument { kIndices = 1, kValues, kAccumulate };
-
-std::string family_of(const c10::FunctionSchema& schema) {
-  std::string name = schema.name().substr(schema.name().find("::") + 2);
-  if (name.ends_with('_')) name.pop_back();
-  return name;
-}
 
 bool is_written(const c10::Argument& argument) {
   return argument.alias_info() && argument.alias_info()->isWrite();

@@ -20,8 +20,6 @@ Tag tag_of(const c10::Scalar& x) { return x.isBoolean() ? kBool : x.isFloatingPo
 
 bool is_number(const IValue& x) { return x.isInt() || x.isDouble() || x.isBool(); }
 
-bool is_host_number(const at::Tensor& tensor) { return tensor.is_cpu() && tensor.dim() == 0; }
-
 // The walk that fills an Arguments and builds the key of its signature.
 struct Walk {
   Arguments& call;

@@ -44,15 +44,24 @@ std::optional<c10::Device> device_of_call(c10::ArrayRef<c10::IValue> arguments) 
   return device_among(arguments);
 }
 
+void check_devices(const c10::OperatorHandle& op, c10::Device device, c10::ArrayRef<c10::IValue> arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    for_each_tensor(arguments[i], [&](const at::Tensor& x) {
+      if (x.is_sparse() || !is_host_number(x) || op.schema().is_mutable({c10::SchemaArgType::input, i}))
+        check_same_device(op.operator_name(), device, x);
+    });
+  }
+}
+
 // `kOnHost` is the key of the same layouts on the CPU.
 template <c10::DispatchKey kOnHost>
 void call_sparse(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  // A new sparse tensor takes the current device.
-  const c10::OptionalDeviceGuard guard(
-      device_of_call(torch::jit::last(*stack, op.schema().arguments().size())));
-  std::string_view family = std::string_view(op.schema().name()).substr(std::size("aten::") - 1);
-  if (family.ends_with('_')) family.remove_suffix(1);
+  const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
+  const std::optional<c10::Device> device = device_of_call(arguments);
+  const c10::OptionalDeviceGuard guard(device);  // A new sparse tensor takes the current device.
+  const std::string family = family_of(op.schema());
   if (const auto own = sparse_composites.find(name_of(op)); own != sparse_composites.end()) {
+    check_devices(op, device.value(), arguments);
     if (own->second(*stack)) return;
   } else if (kByDenseOps.contains(family) ||
              (kOnHost == c10::DispatchKey::SparseCPU && kByDenseOpsInCoo.contains(family))) {

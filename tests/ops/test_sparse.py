@@ -146,6 +146,10 @@ def test_a_module_with_a_sparse_buffer_moves_saves_and_prints():
     [
         (lambda x: x.cpu() @ torch.ones(4, 2, device="ort"), "same device"),
         (lambda x: x @ torch.ones(4, 2), "same device"),
+        (lambda x: x * torch.ones(5, 4), "same device"),
+        (lambda x: torch.ones(5, 4).sparse_mask(x), "same device"),
+        (lambda x: torch.add(x.to_dense(), x, out=torch.zeros(())), "same device"),
+        (lambda x: torch.mul(x, 2, out=x.cpu()), "same device"),
         (lambda x: x @ torch.ones(3, 2, device="ort"), "Expected dim 0 size 4"),
         (lambda x: torch.ones(5, 4, dtype=torch.int64, device="ort").add_(x), "can't be cast"),
         (lambda x: x + torch.ones(5, 4, device="ort"), r"add\(dense, sparse\)"),

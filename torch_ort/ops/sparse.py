@@ -36,11 +36,6 @@ def _as_coo(x: Tensor) -> Tensor:
     return x.to_sparse_coo() if x.layout in (torch.sparse_csr, torch.sparse_csc) and x.dim() == 2 else x
 
 
-def _require_same_device(*tensors: Tensor) -> None:
-    devices = " and ".join(sorted({str(x.device) for x in tensors}))
-    require(" " not in devices, f"Expected all tensors to be on the same device, but found {devices}!")
-
-
 def _write(out: Tensor, result: Tensor) -> Tensor:
     require(
         torch.can_cast(result.dtype, out.dtype),
@@ -127,7 +122,6 @@ def sparse_mask(x: Tensor, mask: Tensor) -> Tensor:
         return NotImplemented
     if x.is_sparse and not (x._nnz() and x.sparse_dim() == mask.sparse_dim() > 0):
         return NotImplemented
-    _require_same_device(x, mask)
     values = _look_up(x.coalesce(), mask) if x.is_sparse else _gather(x, mask._indices())
     return _sparse(mask._indices().clone(), values, x.shape, mask.is_coalesced())
 
@@ -140,7 +134,6 @@ def add(a: Tensor, b: Tensor, *, alpha: Any, out: Tensor) -> Tensor:
         return NotImplemented
     if a.is_sparse != out.is_sparse or (a.is_sparse and a.sparse_dim() != b.sparse_dim()):
         return NotImplemented
-    _require_same_device(a, b, out)
     dtype = torch.promote_types(a.dtype, b.dtype)
     indices, values = b._indices(), b._values().to(dtype)
     values = values if alpha == 1 else torch.add(torch.zeros_like(values), values, alpha=alpha)
@@ -166,7 +159,6 @@ def multiply(a: Any, b: Any, *, out: Tensor) -> Tensor:
     if isinstance(factor, Tensor) and factor.dim():
         if torch.broadcast_shapes(x.shape, factor.shape) != x.shape:
             return NotImplemented
-        _require_same_device(x, factor)
         factor = _gather(factor.expand(x.shape), x._indices())
     return _write(out, _sparse(x._indices(), x._values() * factor, x.shape, x.is_coalesced()))
 
@@ -194,7 +186,6 @@ def reduced_product(a: Tensor, b: Tensor, how: str) -> tuple[Tensor, Tensor]:
     )
     if not is_usual or a.shape[1] != len(b) or how not in ("sum", "mean", "amax", "amin"):
         return NotImplemented
-    _require_same_device(a, b)
     (rows, terms), count, chosen = _terms(_as_coo(a), b), a._nnz(), a.col_indices().new_empty(0)
     result = b.new_zeros(len(a), b.shape[1])
     if how == "sum":
@@ -219,7 +210,6 @@ def addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: Any) -> Tenso
         return NotImplemented
     if (a if a.is_sparse else b).dense_dim() or not a.dim() == b.dim() == 2 or a.shape[1] != b.shape[0]:
         return NotImplemented
-    _require_same_device(bias, a, b)
     result = _product(a, b) if a.is_sparse else _product(b.t(), a.t()).t().contiguous()
     result = result if alpha == 1 else result * alpha
     return result if beta == 0 else result.add_(bias, alpha=beta)
