@@ -5,7 +5,7 @@ import math
 import numbers
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +20,6 @@ from .calls import Call
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 # A gradient that should be zero, such as that of a bias before a norm, is all rounding.
 _LEAST_SHARE_OF_LARGEST_GRADIENT = 1e-2
-_GRADIENT, _NEW_VALUE = "the gradient of ", "the new value of "
 # The position and the name of the share that each drops.
 _DROPOUTS: dict[Callable[..., Any], tuple[int, str]] = {
     **dict.fromkeys([F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, torch.dropout], (1, "p")),
@@ -49,9 +48,24 @@ class Difference(NamedTuple):
         )
 
 
+class _Key(NamedTuple):
+    kind: Literal["output", "gradient", "result", "new value"]
+    owner: str = ""
+    module: str | None = None
+    call: int = 1
+
+    def __str__(self) -> str:
+        what = f"the {self.kind} of {self.owner}" if self.owner else f"the {self.kind}"
+        return f"{what}, call {self.call}" if self.call > 1 else what
+
+
+def _of_parameter(kind: Literal["gradient", "new value"], name: str) -> _Key:
+    return _Key(kind, name, name.rpartition(".")[0])
+
+
 class Seen(NamedTuple):
-    results: dict[tuple[str, str | None], list[torch.Tensor]]
-    """By what they are and their module, in the order of their making."""
+    results: dict[_Key, list[torch.Tensor]]
+    """In the order of their making."""
     is_random: bool
 
 
@@ -82,38 +96,35 @@ def _tensors_in(value: Any) -> list[torch.Tensor]:
 
 def watch(call: Call) -> Seen:
     """Runs a call once. It is left with hooks, so it must be a copy."""
-    results: dict[tuple[str, str | None], list[torch.Tensor]] = {}
-    calls: Counter[str] = Counter()
+    results: dict[_Key, list[torch.Tensor]] = {}
+    calls: Counter[_Key] = Counter()
 
-    def keep(what: str, module: str | None, *hooked: Any) -> None:
-        calls[what] += 1
-        what += f", call {calls[what]}" if calls[what] > 1 else ""
+    def keep(key: _Key, *hooked: Any) -> None:
+        calls[key] += 1
         if tensors := _tensors_in(hooked[-1]):
-            results[what, module] = tensors
+            results[key._replace(call=calls[key])] = tensors
 
     inner = {child for module in call.modules for child in module.children()}
     roots = [module for module in call.modules if module not in inner]
     trainable = [(name, p) for root in roots for name, p in root.named_parameters() if p.requires_grad]
     for name, module in (named for root in roots for named in root.named_modules()):
-        what = f"the output of {name or 'the model'} ({type(module).__name__})"
+        key = _Key("output", f"{name or 'the model'} ({type(module).__name__})", name)
         if not isinstance(module, torch.jit.ScriptModule):
-            module.register_forward_hook(functools.partial(keep, what, name))
+            module.register_forward_hook(functools.partial(keep, key))
         if isinstance(module, torch.nn.RNNBase):
             module.dropout = 0.0
     for name, parameter in trainable:
-        parameter.register_hook(functools.partial(keep, _GRADIENT + name, name.rpartition(".")[0]))
+        parameter.register_hook(functools.partial(keep, _of_parameter("gradient", name)))
     states = device_module.get_rng_state_all()
     with _WithoutDropout(), register_optimizer_step_pre_hook(call.refuse_to_step_originals):
         result = call()
     # A dataclass or a distribution has its numbers in its attributes.
     keep(
-        "the result",
-        None,
-        [x if torch.is_tensor(x) else getattr(x, "__dict__", x) for x in tree_leaves(result)],
+        _Key("result"), [x if torch.is_tensor(x) else getattr(x, "__dict__", x) for x in tree_leaves(result)]
     )
     for name, parameter in trainable:
-        if calls[_GRADIENT + name]:
-            keep(_NEW_VALUE + name, name.rpartition(".")[0], parameter)
+        if calls[_of_parameter("gradient", name)]:
+            keep(_of_parameter("new value", name), parameter)
     is_random = not all(map(torch.equal, states, device_module.get_rng_state_all()))
     return Seen({key: [x.cpu() for x in tensors] for key, tensors in results.items()}, is_random)
 
@@ -121,18 +132,19 @@ def watch(call: Call) -> Seen:
 def differences(expected: Seen, actual: Seen, tolerance: float | None) -> list[Difference]:
     if tolerance is None:
         tolerance = max(_TOLERANCES.get(x.dtype, 0) for xs in expected.results.values() for x in xs)
-    gradients = {key: xs[0] for key, xs in expected.results.items() if key[0].startswith(_GRADIENT)}
+    gradients = {key: xs[0] for key, xs in expected.results.items() if key.kind == "gradient"}
     floor = _LEAST_SHARE_OF_LARGEST_GRADIENT * max(map(_magnitude, gradients.values()), default=0)
     found = []
     for key in expected.results | actual.results:
         wanted, given = expected.results.get(key, []), actual.results.get(key, [])
-        gradient = gradients.get((key[0].replace(_NEW_VALUE, _GRADIENT), key[1]))
-        if key[0].startswith(_NEW_VALUE) and gradient is not None and given:
+        gradient = gradients.get(key._replace(kind="gradient"))
+        if key.kind == "new value" and gradient is not None and given:
             # Adam takes a whole step in the direction of a gradient that is only rounding.
             is_sure = gradient.abs() > 2 * tolerance * max(_magnitude(gradient), floor)
             given = [given[0].where(is_sure, wanted[0])]
         errors = [_error(a, b, floor * (key in gradients)) for a, b in zip(wanted, given, strict=False)]
-        found.append(Difference(*key, max(errors) if len(wanted) == len(given) else math.inf, tolerance))
+        error = max(errors) if len(wanted) == len(given) else math.inf
+        found.append(Difference(str(key), key.module, error, tolerance))
     return found
 
 

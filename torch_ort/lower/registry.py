@@ -102,19 +102,19 @@ def lowering(
     return register
 
 
+def _define(register: Callable[..., None], ops: Sequence[Op], function: Function) -> Function:
+    for op in map(_overload, ops):
+        register(op._schema.name, op._schema.overload_name, function)
+    return function
+
+
 def composite(*ops: Op) -> Callable[[Function], Function]:
     """Defines `ops` by a Python function on tensors: for results whose shape depends on data, and rare ops.
 
     It runs at each call or, if the op already has a lowering, at those for which that raises `Unsupported`.
     It may return `NotImplemented` to ask for the CPU fallback. The in-place and `out=` forms are derived.
     """
-
-    def register(function: Function) -> Function:
-        for op in map(_overload, ops):
-            _C.register_composite(op._schema.name, op._schema.overload_name, function)
-        return function
-
-    return register
+    return functools.partial(_define, _C.register_composite, ops)
 
 
 def on_sparse(*ops: Op) -> Callable[[Function], Function]:
@@ -122,13 +122,7 @@ def on_sparse(*ops: Op) -> Callable[[Function], Function]:
 
     No form is derived: PyTorch's own kernels for most of them call the `out=` form (csrc/record/sparse.cpp).
     """
-
-    def register(function: Function) -> Function:
-        for op in map(_overload, ops):
-            _C.register_sparse(op._schema.name, op._schema.overload_name, function)
-        return function
-
-    return register
+    return functools.partial(_define, _C.register_sparse, ops)
 
 
 def decompose(*ops: Op) -> None:

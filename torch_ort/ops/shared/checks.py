@@ -73,6 +73,12 @@ def number_of(scalar: Value) -> Number:
     return numbers[0]
 
 
+def _limits(dtype: torch.dtype) -> tuple[int, int]:
+    """The lowest and highest integers of `dtype` that a scalar, which is an int64, can name."""
+    limits = torch.iinfo(dtype)
+    return limits.min, min(limits.max, torch.iinfo(torch.int64).max)
+
+
 def require_fits(number: Number, dtype: torch.dtype, unless: Number = False) -> None:
     """Refuses a scalar that overflows `dtype`. As in PyTorch, an unsigned dtype wraps negative integers."""
     fits: Number
@@ -82,17 +88,15 @@ def require_fits(number: Number, dtype: torch.dtype, unless: Number = False) -> 
         size = abs(number * 1.0)
         fits = (size <= torch.finfo(dtype).max) | (size == math.inf) | (size != size)
     else:
-        limits = torch.iinfo(dtype)
-        wraps = limits.min == 0 and not isinstance(hint(number), float)
-        highest = min(limits.max, torch.iinfo(torch.int64).max)
-        fits = (number >= (-highest if wraps else limits.min)) & (number <= highest)
+        lowest, highest = _limits(dtype)
+        wraps = lowest == 0 and not isinstance(hint(number), float)
+        fits = (number >= (-highest if wraps else lowest)) & (number <= highest)
     require(fits or unless, f"value cannot be converted to type {dtype} without overflow")
 
 
 def within_range(bound: Any, dtype: torch.dtype, side: Literal["min", "max"]) -> Any:
     """A bound for integers, moved to the end of their range if none of them could pass it."""
-    limits = torch.iinfo(dtype)
-    lowest, highest = limits.min, min(limits.max, torch.iinfo(torch.int64).max)
+    lowest, highest = _limits(dtype)
     fits = bound <= highest if side == "min" else bound >= lowest
     require(fits, f"Clamp {side} value {bound} is outside the range of {dtype}")
     return smin(smax(bound, lowest), highest)
