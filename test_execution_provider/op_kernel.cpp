@@ -1,7 +1,6 @@
 #include "op_kernel.h"
 
 #include <algorithm>
-#include <cmath>
 #include <vector>
 
 #include "device_memory.h"
@@ -9,12 +8,6 @@
 
 namespace test_ep {
 namespace {
-
-const Options& provider_options(Api api, const OrtKernelInfo* node) {
-  const OrtEp* provider = nullptr;
-  api.check(api.ep.KernelInfo_GetEp(node, &provider));
-  return static_cast<const Provider*>(provider)->options();
-}
 
 Attributes read_attributes(Api api, const OrtKernelInfo* node) {
   Attributes attributes;
@@ -50,18 +43,14 @@ void compute(const Op& op, const Operands& operands, const Tensor& output) {
   std::ranges::copy(scratch, output.values.begin());
 }
 
-// The error grows with the value, so that no relative tolerance hides it.
-void spoil(const Tensor& output) {
-  for (float& value : output.values) value += 1 + std::abs(value);
-}
-
 }  // namespace
 
 OpKernel::OpKernel(Api api, const Op& op, const OrtKernelInfo* node)
     : OrtKernelImpl{},
       api_(api),
       op_(op),
-      options_(provider_options(api, node)),
+      options_(Provider::of(api, node).options()),
+      faults_(Provider::of(api, node).faults(&op, node)),
       attributes_(read_attributes(api, node)) {
   ort_version_supported = ORT_API_VERSION;
   Compute = [](OrtKernelImpl* self, OrtKernelContext* context) noexcept {
@@ -78,7 +67,7 @@ void OpKernel::run(OrtKernelContext* context) const {
   const Operands operands{read_inputs(api_, context), attributes_};
   const Tensor output = tensor_of(api_, api_.create_output(context, op_.output_shape(operands)));
   if (!output.values.empty()) compute(op_, operands, output);
-  if (options_.wrong_result == &op_) spoil(output);
+  faults_.spoil(output.values);
   ++op_.runs;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api.h"
+#include "faults.h"
 #include "ops.h"
 #include "options.h"
 
@@ -18,6 +19,7 @@ class OpKernel : public OrtKernelImpl {
   Api api_;
   const Op& op_;
   const Options& options_;
+  Faults faults_;
   Attributes attributes_;
 };
 

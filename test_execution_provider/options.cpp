@@ -44,11 +44,11 @@ Failure parse_failure(const std::string& text) {
   refuse("fail", text, "'create' or 'run'");
 }
 
-const Op* parse_op_type(const std::string& text) {
+const Op* parse_op_type(const std::string& name, const std::string& text) {
   if (const Op* op = find_op(text)) return op;
   std::string types;
   for (const Op& op : all_ops()) types += (types.empty() ? "" : ", ") + std::string(op.type);
-  refuse("wrong_result", text, "one of " + types);
+  refuse(name, text, "one of " + types);
 }
 
 }  // namespace
@@ -59,7 +59,13 @@ Options read_options(Api api, const OrtSessionOptions* session) {
   if (auto text = find_option(api, session, "some_config")) options.some_config = *text;
   if (auto text = find_option(api, session, "quiet")) options.quiet = parse_flag(*text);
   if (auto text = find_option(api, session, "fail")) options.fail = parse_failure(*text);
-  if (auto text = find_option(api, session, "wrong_result")) options.wrong_result = parse_op_type(*text);
+  const auto op = [&](const char* name) {
+    const auto text = find_option(api, session, name);
+    return text ? parse_op_type(name, *text) : nullptr;
+  };
+  options.wrong_result = op("wrong_result");
+  options.wrong_on_nan = op("wrong_on_nan");
+  options.wrong_when_fused = op("wrong_when_fused");
   return options;
 }
 

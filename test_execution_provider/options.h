@@ -16,6 +16,8 @@ struct Options {
   bool quiet = false;
   Failure fail = Failure::kNone;
   const Op* wrong_result = nullptr;
+  const Op* wrong_on_nan = nullptr;
+  const Op* wrong_when_fused = nullptr;
 };
 
 // Reads the options of one session; throws for a value that makes no sense.

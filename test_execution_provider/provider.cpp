@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "counters.h"
+#include "node.h"
 
 namespace test_ep {
 
@@ -16,7 +17,7 @@ Provider::Provider(Api api, Options options, const OrtKernelRegistry* kernels)
     return nullptr;
   };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
-    const auto& provider = *static_cast<Provider*>(self);
+    auto& provider = *static_cast<Provider*>(self);
     return provider.api_.guard([&] { provider.claim_nodes(graph, support); });
   };
   ++counters.created_providers;
@@ -25,9 +26,19 @@ Provider::Provider(Api api, Options options, const OrtKernelRegistry* kernels)
 
 Provider::~Provider() { --counters.live_providers; }
 
+const Provider& Provider::of(Api api, const OrtKernelInfo* node) {
+  const OrtEp* provider = nullptr;
+  api.check(api.ep.KernelInfo_GetEp(node, &provider));
+  return *static_cast<const Provider*>(provider);
+}
+
+Faults Provider::faults(const Op* op, const OrtKernelInfo* node) const {
+  return {options_, op, fused_nodes_.contains(node_key(api_, node))};
+}
+
 // Takes each node that a registered kernel matches in op type, opset and dtype. The rest go to the CPU
 // provider.
-void Provider::claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support) const {
+void Provider::claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
   size_t count = 0;
   api_.check(api_.ort.Graph_GetNumNodes(graph, &count));
   if (count == 0) return;
@@ -37,7 +48,10 @@ void Provider::claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support
   for (const OrtNode* node : nodes) {
     const OrtKernelDef* kernel = nullptr;
     api_.check(api_.ep.EpGraphSupportInfo_LookUpKernel(support, node, &kernel));
-    if (kernel != nullptr) api_.check(api_.ep.EpGraphSupportInfo_AddSingleNode(support, node));
+    if (kernel == nullptr) continue;
+    api_.check(api_.ep.EpGraphSupportInfo_AddSingleNode(support, node));
+    if (options_.wrong_when_fused && has_computed_input(api_, node))
+      fused_nodes_.insert(node_key(api_, node));
   }
 }
 

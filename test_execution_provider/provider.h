@@ -1,7 +1,11 @@
 // The provider of one session: it tells ORT which nodes it takes.
 #pragma once
 
+#include <string>
+#include <unordered_set>
+
 #include "api.h"
+#include "faults.h"
 #include "options.h"
 
 namespace test_ep {
@@ -12,14 +16,19 @@ class Provider : public OrtEp {
   Provider(const Provider&) = delete;
   ~Provider();
 
+  // The provider that claimed a node.
+  static const Provider& of(Api api, const OrtKernelInfo* node);
+
   const Options& options() const { return options_; }
+  Faults faults(const Op* op, const OrtKernelInfo* node) const;
 
  private:
-  void claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support) const;
+  void claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support);
 
   Api api_;
   Options options_;
   const OrtKernelRegistry* kernels_;
+  std::unordered_set<std::string> fused_nodes_;
 };
 
 }  // namespace test_ep

@@ -1,0 +1,30 @@
+// The mistakes that options plant in an op, so that a checker can be shown to find them.
+#pragma once
+
+#include <cmath>
+#include <span>
+
+#include "options.h"
+
+namespace test_ep {
+
+struct Faults {
+  // `op` may be null. `fused` says whether another node computes one of this node's inputs.
+  Faults(const Options& options, const Op* op, bool fused)
+      : wrong(op && (options.wrong_result == op || (fused && options.wrong_when_fused == op))),
+        loses_nan(op && options.wrong_on_nan == op) {}
+
+  template <typename Number>
+  void spoil(std::span<Number> result) const {
+    if (!wrong && !loses_nan) return;
+    for (Number& value : result) {
+      if (loses_nan && std::isnan(value)) value = 0;
+      // The error grows with the value, so that no relative tolerance hides it.
+      if (wrong) value += 1 + std::abs(value);
+    }
+  }
+
+  bool wrong, loses_nan;
+};
+
+}  // namespace test_ep
