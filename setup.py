@@ -18,9 +18,10 @@ PROVIDER = "torch_ort.testing.libtest_execution_provider"
 FLAGS = ["-std=c++20", "-O3", "-g0", "-fvisibility=hidden", "-fno-math-errno", "-fno-plt"]
 FLAGS += ["-Wall", "-Wno-psabi"]
 LINK_FLAGS = []
-# Most of the time that these folders' files take to compile goes to reading PyTorch's headers, so each
+# Most of the time that these folders' files take to compile goes to reading headers, so each
 # folder compiles as one unit. Names in anonymous namespaces must thus differ within a folder.
 JOINED = ["csrc/device", "csrc/execute", "csrc/python", "csrc/record", "csrc/runtime"]
+JOINED += ["test_execution_provider", "test_execution_provider/pretend"]
 if os.environ.get("TORCH_ORT_SANITIZE") == "1":
     LINK_FLAGS = ["-fsanitize=address,undefined"]
     FLAGS += [*LINK_FLAGS, "-O1", "-g1", "-fno-omit-frame-pointer", "-fno-sanitize=vptr"]
@@ -33,7 +34,8 @@ def files(folder: str, *patterns: str) -> list[str]:
 def joined(folder: str) -> str:
     """Writes a source that includes all of the folder's, and returns its path."""
     path = ROOT / "build" / "joined" / f"{Path(folder).name}.cpp"
-    text = "".join(f'#include "../../{source}"\n' for source in files(folder, "*.cpp"))
+    sources = [source for source in files(folder, "*.cpp") if Path(source).parent == Path(folder)]
+    text = "".join(f'#include "../../{source}"\n' for source in sources)
     if not path.exists() or path.read_text() != text:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)

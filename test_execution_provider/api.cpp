@@ -26,9 +26,9 @@ const OrtValue* Api::input(const OrtKernelContext* context, size_t index) const 
   return value;
 }
 
-OrtValue* Api::create_output(OrtKernelContext* context, const Shape& shape) const {
+OrtValue* Api::create_output(OrtKernelContext* context, const Shape& shape, size_t index) const {
   OrtValue* value = nullptr;
-  check(ort.KernelContext_GetOutput(context, 0, shape.data(), shape.size(), &value));
+  check(ort.KernelContext_GetOutput(context, index, shape.data(), shape.size(), &value));
   return value;
 }
 

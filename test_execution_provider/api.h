@@ -8,11 +8,10 @@
 #include <new>
 #include <stdexcept>
 
+#include "name.h"
 #include "shape.h"
 
 namespace test_ep {
-
-inline constexpr const char* kProviderName = "TestExecutionProvider";
 
 // Owns an ORT object, given the function that releases it.
 template <typename T>
@@ -32,8 +31,8 @@ struct Api {
   // Null if the node has no such input, or omits it.
   const OrtValue* input(const OrtKernelContext* context, size_t index) const;
 
-  // The node's only output, which ORT allocates unless the caller has.
-  OrtValue* create_output(OrtKernelContext* context, const Shape& shape) const;
+  // An output of the node, which ORT allocates unless the caller has.
+  OrtValue* create_output(OrtKernelContext* context, const Shape& shape, size_t index = 0) const;
 
   // Runs the body of a callback and returns what it throws as a status: no exception may cross the C API.
   template <typename Body>
@@ -42,7 +41,7 @@ struct Api {
       body();
       return nullptr;
     } catch (const std::bad_alloc&) {
-      return ort.CreateStatus(ORT_EP_FAIL, "TestExecutionProvider is out of memory.");
+      return ort.CreateStatus(ORT_EP_FAIL, EP_NAME " is out of memory.");
     } catch (const std::invalid_argument& error) {
       return ort.CreateStatus(ORT_INVALID_ARGUMENT, error.what());
     } catch (const std::exception& error) {

@@ -13,11 +13,13 @@ struct Counters {
   Counter created_providers, live_providers;
   Counter live_allocations, live_bytes, invalid_frees;
   Counter copies_to_device, copies_to_host, copies_on_device;
+  Counter bytes_to_device, bytes_to_host;
+  Counter kernels, streams, waits, races;
 };
 
 inline Counters counters;
 
-// The counter with a field's name, or an op's runs for "runs.<op type>"; null if there is none.
-const Counter* find_counter(std::string_view name) noexcept;
+// The value of a counter listed in README.md, or -1 for any other name.
+int64_t read_counter(std::string_view name) noexcept;
 
 }  // namespace test_ep

@@ -29,6 +29,10 @@ bool DataTransfer::is_device(const OrtMemoryDevice* memory) const {
   return api_.ep.MemoryDevice_AreEqual(memory, device_);
 }
 
+bool DataTransfer::is_on_device(const OrtValue* tensor) const {
+  return is_device(api_.ep.Value_GetMemoryDevice(tensor));
+}
+
 bool DataTransfer::is_host(const OrtMemoryDevice* memory) const {
   return api_.ep.MemoryDevice_GetDeviceType(memory) == OrtMemoryInfoDeviceType_CPU ||
          api_.ep.MemoryDevice_GetMemoryType(memory) == OrtDeviceMemoryType_HOST_ACCESSIBLE;
@@ -44,7 +48,7 @@ void DataTransfer::copy(const OrtValue* source, OrtValue* target) const {
   api_.check(api_.ort.GetTensorSizeInBytes(source, &bytes));
   api_.check(api_.ort.GetTensorSizeInBytes(target, &target_bytes));
   if (bytes != target_bytes) {
-    throw std::invalid_argument("TestExecutionProvider cannot copy a tensor of " + std::to_string(bytes) +
+    throw std::invalid_argument(EP_NAME " cannot copy a tensor of " + std::to_string(bytes) +
                                 " bytes into one of " + std::to_string(target_bytes) + ".");
   }
   if (bytes == 0) return;
@@ -53,8 +57,8 @@ void DataTransfer::copy(const OrtValue* source, OrtValue* target) const {
   void* to = nullptr;
   api_.check(api_.ort.GetTensorData(source, &from));
   api_.check(api_.ort.GetTensorMutableData(target, &to));
-  const bool from_device = is_device(api_.ep.Value_GetMemoryDevice(source));
-  const bool to_device = is_device(api_.ep.Value_GetMemoryDevice(target));
+  const bool from_device = is_on_device(source);
+  const bool to_device = is_on_device(target);
   if (from_device) from = device_memory::resolve(from, bytes);
   if (to_device) to = device_memory::resolve(to, bytes);
   std::memmove(to, from, bytes);
@@ -63,6 +67,7 @@ void DataTransfer::copy(const OrtValue* source, OrtValue* target) const {
     ++counters.copies_on_device;
   } else {
     ++(to_device ? counters.copies_to_device : counters.copies_to_host);
+    (to_device ? counters.bytes_to_device : counters.bytes_to_host) += static_cast<int64_t>(bytes);
   }
 }
 

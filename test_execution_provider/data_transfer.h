@@ -10,8 +10,9 @@ class DataTransfer : public OrtDataTransferImpl {
   DataTransfer(Api api, const OrtMemoryInfo* device_memory);
 
   void copy(const OrtValue* source, OrtValue* target) const;
+  bool is_on_device(const OrtValue* tensor) const;
 
- private:
+ protected:
   bool is_device(const OrtMemoryDevice* memory) const;
   bool is_host(const OrtMemoryDevice* memory) const;
   bool can_copy(const OrtMemoryDevice* from, const OrtMemoryDevice* to) const;

@@ -7,8 +7,10 @@
 #include <stdexcept>
 #include <string>
 #include <unordered_map>
+#include <utility>
 
 #include "counters.h"
+#include "name.h"
 
 namespace test_ep::device_memory {
 namespace {
@@ -28,6 +30,7 @@ struct Heap {
   std::mutex mutex;
   std::unordered_map<uintptr_t, Block> blocks;
   uintptr_t next_handle = kFirstHandle;
+  int64_t peak_bytes = 0;
 };
 
 // Never destroyed: ORT may free tensors at exit, after this library's static destructors have run.
@@ -52,7 +55,8 @@ void* allocate(size_t bytes) noexcept try {
   heap.blocks.emplace(handle, std::move(block));
   heap.next_handle += addresses;
   ++counters.live_allocations;
-  counters.live_bytes += static_cast<int64_t>(bytes);
+  const int64_t live = counters.live_bytes += static_cast<int64_t>(bytes);
+  if (live > heap.peak_bytes) heap.peak_bytes = live;
   return reinterpret_cast<void*>(handle);
 } catch (const std::bad_alloc&) {
   return nullptr;
@@ -72,11 +76,17 @@ void release(void* handle) noexcept {
   heap.blocks.erase(found);
 }
 
+int64_t take_peak_bytes() noexcept {
+  Heap& heap = the_heap();
+  const std::lock_guard lock(heap.mutex);
+  return std::exchange(heap.peak_bytes, counters.live_bytes.load());
+}
+
 void* resolve(const void* handle, size_t bytes) {
   if (bytes == 0) return nullptr;
   // ORT does not check what an allocator returns, so a failed allocation first shows here.
   if (handle == nullptr) {
-    throw std::runtime_error("TestExecutionProvider is out of memory: a tensor of " + std::to_string(bytes) +
+    throw std::runtime_error(EP_NAME " is out of memory: a tensor of " + std::to_string(bytes) +
                              " bytes has no allocation.");
   }
   Heap& heap = the_heap();
@@ -84,14 +94,15 @@ void* resolve(const void* handle, size_t bytes) {
   const auto found = heap.blocks.find(reinterpret_cast<uintptr_t>(handle));
   if (found == heap.blocks.end()) {
     throw std::invalid_argument(
-        "TestExecutionProvider got a pointer that is not the start of a live allocation. Its pointers are "
+        EP_NAME
+        " got a pointer that is not the start of a live allocation. Its pointers are "
         "handles and cannot be offset. ORT's memory pattern offsets them, so check that the session has it "
         "off "
         "(DisableMemPattern, or enable_mem_pattern = False).");
   }
   const Block& block = found->second;
   if (bytes > block.bytes) {
-    throw std::invalid_argument("TestExecutionProvider got a tensor of " + std::to_string(bytes) +
+    throw std::invalid_argument(EP_NAME " got a tensor of " + std::to_string(bytes) +
                                 " bytes over an allocation of " + std::to_string(block.bytes) + ".");
   }
   return block.data.get();

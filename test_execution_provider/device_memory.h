@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace test_ep::device_memory {
 
@@ -9,6 +10,9 @@ namespace test_ep::device_memory {
 void* allocate(size_t bytes) noexcept;
 
 void release(void* handle) noexcept;
+
+// The most bytes that were live at once since the last call.
+int64_t take_peak_bytes() noexcept;
 
 // The first `bytes` behind a handle. Throws unless allocate() returned that very handle, for at least as
 // many.

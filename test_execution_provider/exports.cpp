@@ -13,12 +13,12 @@ TEST_EP_EXPORT OrtStatus* CreateEpFactories(const char* /*registered_name*/, con
   if (ort == nullptr) {
     // Every runtime has version 1, which is enough to report the error.
     return base->GetApi(1)->CreateStatus(
-        ORT_FAIL, "TestExecutionProvider was built for a newer ONNX Runtime than the one that loaded it.");
+        ORT_FAIL, EP_NAME " was built for a newer ONNX Runtime than the one that loaded it.");
   }
   const test_ep::Api api{*ort, *ort->GetEpApi()};
   return api.guard([&] {
-    if (max_factories == 0) throw std::invalid_argument("TestExecutionProvider needs room for one factory.");
-    factories[0] = new test_ep::Factory(api);
+    if (max_factories == 0) throw std::invalid_argument(EP_NAME " needs room for one factory.");
+    factories[0] = test_ep::new_factory(api);
     *num_factories = 1;
   });
 }
@@ -34,8 +34,6 @@ TEST_EP_EXPORT OrtStatus* ProviderEntryPoint(const char* registered_name, const 
                                              size_t max_factories, size_t* num_factories) noexcept
     __attribute__((alias("CreateEpFactories")));
 
-// The value of a counter listed in README.md, or -1 for any other name.
 TEST_EP_EXPORT int64_t TestExecutionProviderCounter(const char* name) noexcept {
-  const test_ep::Counter* counter = name ? test_ep::find_counter(name) : nullptr;
-  return counter ? counter->load() : -1;
+  return name ? test_ep::read_counter(name) : -1;
 }

@@ -19,7 +19,7 @@ Factory::Factory(Api api)
       data_transfer_(api, allocator_.memory_info()),
       kernels_(api, data_transfer_) {
   ort_version_supported = ORT_API_VERSION;
-  GetName = [](const OrtEpFactory*) noexcept { return kProviderName; };
+  GetName = [](const OrtEpFactory*) noexcept { return EP_NAME; };
   GetVendor = [](const OrtEpFactory*) noexcept { return "torch_ort"; };
   GetVendorId = [](const OrtEpFactory*) noexcept { return uint32_t{0}; };
   GetVersion = [](const OrtEpFactory*) noexcept { return "1.0.0"; };
@@ -69,17 +69,24 @@ size_t Factory::list_devices(std::span<const OrtHardwareDevice* const> hardware,
   return 0;
 }
 
-OrtEp* Factory::create_provider(const OrtSessionOptions* session) const {
+OrtEp* Factory::create_provider(const OrtSessionOptions* session) {
   Options options = read_options(api_, session);
   if (options.fail == Failure::kCreate) {
-    throw std::runtime_error("TestExecutionProvider: injected failure at creation (option fail=create).");
+    throw std::runtime_error(EP_NAME ": injected failure at creation (option fail=create).");
   }
   if (!options.quiet) {
     std::printf("My EP provider created, with device id: %u, some_option: %s\n", options.device_id,
                 options.some_config.c_str());
     std::fflush(stdout);
   }
+  return new_provider(std::move(options), session);
+}
+
+Provider* Factory::new_provider(Options options, const OrtSessionOptions*) {
   return new Provider(api_, std::move(options), kernels_.get());
 }
+
+// Weak, so that the folder `pretend` takes over where it is linked in, and can simply be deleted.
+__attribute__((weak)) Factory* new_factory(Api api) { return new Factory(api); }
 
 }  // namespace test_ep

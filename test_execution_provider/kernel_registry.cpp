@@ -15,38 +15,44 @@ Owned<OrtKernelRegistry> create_registry(Api api) {
   return {registry, api.ep.ReleaseKernelRegistry};
 }
 
-// Describes a float32 kernel for the given revisions of a standard ONNX op.
-Owned<OrtKernelDefBuilder> describe(Api api, const char* op_type, int first_version, int last_version) {
-  OrtKernelDefBuilder* builder = nullptr;
-  api.check(api.ep.CreateKernelDefBuilder(&builder));
-  Owned<OrtKernelDefBuilder> owner(builder, api.ep.ReleaseKernelDefBuilder);
-
-  const OrtDataType* float32 = nullptr;
-  api.check(api.ep.GetTensorDataType(ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, &float32));
-  api.check(api.ep.KernelDefBuilder_SetExecutionProvider(builder, kProviderName));
-  api.check(api.ep.KernelDefBuilder_SetDomain(builder, ""));
-  api.check(api.ep.KernelDefBuilder_SetOperatorType(builder, op_type));
-  api.check(api.ep.KernelDefBuilder_SetSinceVersion(builder, first_version, last_version));
-  api.check(api.ep.KernelDefBuilder_AddTypeConstraint(builder, "T", &float32, 1));
-  return owner;
-}
-
 }  // namespace
 
-KernelRegistry::KernelRegistry(Api api, const DataTransfer& transfer)
-    : api_(api), registry_(create_registry(api)) {
+KernelRegistry::KernelRegistry(Api api) : api_(api), registry_(create_registry(api)) {}
+
+KernelRegistry::KernelRegistry(Api api, const DataTransfer& transfer) : KernelRegistry(api) {
   for (const Op& op : all_ops()) {
-    add(describe(api, op.type, op.first_version, op.last_version).get(),
+    add(describe_float32(op.type, op.first_version, op.last_version).get(),
         [api, &op](const OrtKernelInfo* node) { return new OpKernel(api, op, node); });
   }
 
   const auto create_copy = [api, &transfer](const OrtKernelInfo*) { return new CopyKernel(api, transfer); };
-  const auto from_host = describe(api, "MemcpyFromHost", 1, 1);
+  const auto from_host = describe_float32("MemcpyFromHost", 1, 1);
   api.check(api.ep.KernelDefBuilder_SetInputMemType(from_host.get(), 0, OrtMemTypeCPUInput));
   add(from_host.get(), create_copy);
-  const auto to_host = describe(api, "MemcpyToHost", 1, 1);
+  const auto to_host = describe_float32("MemcpyToHost", 1, 1);
   api.check(api.ep.KernelDefBuilder_SetOutputMemType(to_host.get(), 0, OrtMemTypeCPUOutput));
   add(to_host.get(), create_copy);
+}
+
+Owned<OrtKernelDefBuilder> KernelRegistry::describe(const char* domain, const char* op_type,
+                                                    int first_version, int last_version) const {
+  OrtKernelDefBuilder* builder = nullptr;
+  api_.check(api_.ep.CreateKernelDefBuilder(&builder));
+  Owned<OrtKernelDefBuilder> owner(builder, api_.ep.ReleaseKernelDefBuilder);
+  api_.check(api_.ep.KernelDefBuilder_SetExecutionProvider(builder, EP_NAME));
+  api_.check(api_.ep.KernelDefBuilder_SetDomain(builder, domain));
+  api_.check(api_.ep.KernelDefBuilder_SetOperatorType(builder, op_type));
+  api_.check(api_.ep.KernelDefBuilder_SetSinceVersion(builder, first_version, last_version));
+  return owner;
+}
+
+Owned<OrtKernelDefBuilder> KernelRegistry::describe_float32(const char* op_type, int first_version,
+                                                            int last_version) const {
+  auto builder = describe("", op_type, first_version, last_version);
+  const OrtDataType* float32 = nullptr;
+  api_.check(api_.ep.GetTensorDataType(ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, &float32));
+  api_.check(api_.ep.KernelDefBuilder_AddTypeConstraint(builder.get(), "T", &float32, 1));
+  return builder;
 }
 
 void KernelRegistry::add(OrtKernelDefBuilder* builder, CreateKernel create) {

@@ -15,7 +15,7 @@ class KernelRegistry {
 
   const OrtKernelRegistry* get() const { return registry_.get(); }
 
- private:
+ protected:
   using CreateKernel = std::function<OrtKernelImpl*(const OrtKernelInfo* node)>;
 
   struct Entry {
@@ -23,6 +23,13 @@ class KernelRegistry {
     CreateKernel create;
   };
 
+  // An empty registry.
+  explicit KernelRegistry(Api api);
+
+  // Describes a kernel of any dtype for the given revisions of an op.
+  Owned<OrtKernelDefBuilder> describe(const char* domain, const char* op_type, int first_version,
+                                      int last_version) const;
+  Owned<OrtKernelDefBuilder> describe_float32(const char* op_type, int first_version, int last_version) const;
   void add(OrtKernelDefBuilder* builder, CreateKernel create);
 
   Api api_;

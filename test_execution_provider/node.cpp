@@ -3,11 +3,9 @@
 namespace test_ep {
 namespace {
 
-// Nodes need no names, so the key is that of the first output. When ORT puts a copy to the host after an
+// A node needs no name, so its key is made of those of its outputs. When ORT puts a copy to the host after an
 // output, it appends the provider's name to it.
-std::string key_of_output(const std::string& name) {
-  return name.substr(0, name.find(std::string("_") + kProviderName));
-}
+std::string key_of_output(const std::string& name) { return name.substr(0, name.find("_" EP_NAME)) + ","; }
 
 }  // namespace
 
@@ -37,18 +35,28 @@ bool has_computed_input(Api api, const OrtNode* node) {
 }
 
 std::string node_key(Api api, const OrtNode* node) {
-  const char* name = nullptr;
-  api.check(api.ort.GetValueInfoName(node_outputs(api, node).at(0), &name));
-  return key_of_output(name);
+  std::string key;
+  for (const OrtValueInfo* output : node_outputs(api, node)) {
+    const char* name = "";
+    if (output) api.check(api.ort.GetValueInfoName(output, &name));
+    key += key_of_output(name);
+  }
+  return key;
 }
 
 std::string node_key(Api api, const OrtKernelInfo* node) {
-  size_t size = 0;
-  api.check(api.ort.KernelInfo_GetOutputName(node, 0, nullptr, &size));
-  std::string name(size, '\0');
-  api.check(api.ort.KernelInfo_GetOutputName(node, 0, name.data(), &size));
-  name.pop_back();  // The size counts the terminator.
-  return key_of_output(name);
+  size_t count = 0;
+  api.check(api.ort.KernelInfo_GetOutputCount(node, &count));
+  std::string key;
+  for (size_t i = 0; i < count; ++i) {
+    size_t size = 0;
+    api.check(api.ort.KernelInfo_GetOutputName(node, i, nullptr, &size));
+    std::string name(size, '\0');
+    api.check(api.ort.KernelInfo_GetOutputName(node, i, name.data(), &size));
+    name.pop_back();  // The size counts the terminator.
+    key += key_of_output(name);
+  }
+  return key;
 }
 
 }  // namespace test_ep

@@ -49,7 +49,6 @@ OpKernel::OpKernel(Api api, const Op& op, const OrtKernelInfo* node)
     : OrtKernelImpl{},
       api_(api),
       op_(op),
-      options_(Provider::of(api, node).options()),
       faults_(Provider::of(api, node).faults(&op, node)),
       attributes_(read_attributes(api, node)) {
   ort_version_supported = ORT_API_VERSION;
@@ -61,14 +60,13 @@ OpKernel::OpKernel(Api api, const Op& op, const OrtKernelInfo* node)
 }
 
 void OpKernel::run(OrtKernelContext* context) const {
-  if (options_.fail == Failure::kRun) {
-    throw std::runtime_error("TestExecutionProvider: injected failure in a run (option fail=run).");
-  }
+  faults_.fail_if_asked();
   const Operands operands{read_inputs(api_, context), attributes_};
   const Tensor output = tensor_of(api_, api_.create_output(context, op_.output_shape(operands)));
   if (!output.values.empty()) compute(op_, operands, output);
   faults_.spoil(output.values);
   ++op_.runs;
+  ++counters.kernels;
 }
 
 }  // namespace test_ep

@@ -4,7 +4,6 @@
 #include "api.h"
 #include "faults.h"
 #include "ops.h"
-#include "options.h"
 
 namespace test_ep {
 
@@ -18,7 +17,6 @@ class OpKernel : public OrtKernelImpl {
 
   Api api_;
   const Op& op_;
-  const Options& options_;
   Faults faults_;
   Attributes attributes_;
 };

@@ -2,15 +2,16 @@
 
 #include <strings.h>
 
+#include <cctype>
 #include <charconv>
-#include <optional>
 
 namespace test_ep {
-namespace {
 
 std::optional<std::string> find_option(Api api, const OrtSessionOptions* session, const std::string& name) {
   // ORT files a provider's options among the session's, under its name in lower case.
-  const std::string key = "ep.testexecutionprovider." + name;
+  std::string key = "ep." EP_NAME ".";
+  for (char& letter : key) letter = static_cast<char>(std::tolower(letter));
+  key += name;
   int present = 0;
   api.check(api.ort.HasSessionConfigEntry(session, key.c_str(), &present));
   if (!present) return std::nullopt;
@@ -24,9 +25,12 @@ std::optional<std::string> find_option(Api api, const OrtSessionOptions* session
 }
 
 [[noreturn]] void refuse(const std::string& name, const std::string& value, const std::string& expected) {
-  throw std::invalid_argument("TestExecutionProvider: option " + name + " must be " + expected + ", not '" +
-                              value + "'.");
+  throw std::invalid_argument(EP_NAME ": option " + name + " must be " + expected + ", not '" + value + "'.");
 }
+
+bool parse_flag(const std::string& text) { return text != "0" && strcasecmp(text.c_str(), "false") != 0; }
+
+namespace {
 
 unsigned parse_device_id(const std::string& text) {
   unsigned id = 0;
@@ -35,8 +39,6 @@ unsigned parse_device_id(const std::string& text) {
   if (error != std::errc{} || stop != end) refuse("device_id", text, "a non-negative 32-bit integer");
   return id;
 }
-
-bool parse_flag(const std::string& text) { return text != "0" && strcasecmp(text.c_str(), "false") != 0; }
 
 Failure parse_failure(const std::string& text) {
   if (text == "create") return Failure::kCreate;

@@ -11,7 +11,7 @@ namespace test_ep {
 Provider::Provider(Api api, Options options, const OrtKernelRegistry* kernels)
     : OrtEp{}, api_(api), options_(std::move(options)), kernels_(kernels) {
   ort_version_supported = ORT_API_VERSION;
-  GetName = [](const OrtEp*) noexcept { return kProviderName; };
+  GetName = [](const OrtEp*) noexcept { return EP_NAME; };
   GetKernelRegistry = [](OrtEp* self, const OrtKernelRegistry** registry) noexcept -> OrtStatus* {
     *registry = static_cast<Provider*>(self)->kernels_;
     return nullptr;
@@ -33,7 +33,7 @@ const Provider& Provider::of(Api api, const OrtKernelInfo* node) {
 }
 
 Faults Provider::faults(const Op* op, const OrtKernelInfo* node) const {
-  return {options_, op, fused_nodes_.contains(node_key(api_, node))};
+  return {options_, op, options_.wrong_when_fused && fused_nodes_.contains(node_key(api_, node))};
 }
 
 // Takes each node that a registered kernel matches in op type, opset and dtype. The rest go to the CPU
@@ -48,7 +48,7 @@ void Provider::claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support
   for (const OrtNode* node : nodes) {
     const OrtKernelDef* kernel = nullptr;
     api_.check(api_.ep.EpGraphSupportInfo_LookUpKernel(support, node, &kernel));
-    if (kernel == nullptr) continue;
+    if (kernel == nullptr || !accepts(graph, node)) continue;
     api_.check(api_.ep.EpGraphSupportInfo_AddSingleNode(support, node));
     if (options_.wrong_when_fused && has_computed_input(api_, node))
       fused_nodes_.insert(node_key(api_, node));

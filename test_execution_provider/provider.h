@@ -14,15 +14,17 @@ class Provider : public OrtEp {
  public:
   Provider(Api api, Options options, const OrtKernelRegistry* kernels);
   Provider(const Provider&) = delete;
-  ~Provider();
+  virtual ~Provider();
 
   // The provider that claimed a node.
   static const Provider& of(Api api, const OrtKernelInfo* node);
 
-  const Options& options() const { return options_; }
   Faults faults(const Op* op, const OrtKernelInfo* node) const;
 
- private:
+ protected:
+  // Whether to take a node for which there is a kernel.
+  virtual bool accepts(const OrtGraph*, const OrtNode*) { return true; }
+
   void claim_nodes(const OrtGraph* graph, OrtEpGraphSupportInfo* support);
 
   Api api_;
