@@ -1,4 +1,4 @@
-"""Finds ONNX Runtime's C headers, which none of its wheels ships."""
+"""Finds ONNX Runtime's C headers, which none of its wheels ships. As a script, prints their folder."""
 
 import asyncio
 import os
@@ -26,6 +26,10 @@ def include_directory() -> Path:
     if not (cache / MAIN_HEADER).exists():
         try:
             asyncio.run(_download(cache))
+        except ImportError as error:
+            raise SystemExit(
+                f"error: to download ONNX Runtime's headers, install py-rattler ({error}). {ADVICE}"
+            ) from error
         except Exception as error:
             raise SystemExit(
                 f"error: cannot download ONNX Runtime's headers ({error!r}). {ADVICE}"
@@ -46,3 +50,7 @@ async def _download(cache: Path) -> None:
         if not (cache / MAIN_HEADER).exists():  # Another build may have been faster.
             shutil.rmtree(cache, ignore_errors=True)
             next(package.rglob(MAIN_HEADER)).parent.rename(cache)
+
+
+if __name__ == "__main__":
+    print(include_directory())

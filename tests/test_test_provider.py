@@ -1,13 +1,19 @@
 """The test provider's own options, seen through ONNX Runtime with no help from torch_ort."""
 
 import ctypes
+import os
+import re
+import subprocess
+import sys
 from ctypes import byref, c_size_t, c_void_p
+from pathlib import Path
 
 import numpy as np
 import onnx.parser
 import onnxruntime
 import pytest
 import torch
+from helpers import ROOT
 
 import torch_ort.testing
 
@@ -342,3 +348,23 @@ def test_a_second_stream_must_wait_for_the_first(streams):
     streams.double_in_place(second)
     streams.flush(second)
     assert streams.fetch() == 2
+
+
+def test_the_readme_leads_from_an_empty_folder_to_a_passing_check(tmp_path):
+    readme = (ROOT / "test_execution_provider" / "README.md").read_text()
+    commands = re.search(r"In an empty folder:\s*```sh\n(.*?)```", readme, re.DOTALL)[1]
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    package = str(Path(torch_ort.__file__).parents[1])
+    done = subprocess.run(
+        ["sh", "-ec", commands.replace("-O2", "-O0")],
+        cwd=tmp_path,
+        env={**os.environ, "CHECKOUT": str(ROOT), "PATH": path, "PYTHONPATH": package},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    output = done.stdout + done.stderr
+    assert done.returncode == 0, output
+    assert re.findall(r"\] (\S+) +(\w+) \(forward", output) == [("provider", "add"), ("provider", "mul")]
+    assert "My EP provider created" not in output, "the options do not follow the name"
+    assert NAME.encode() + b":" not in (tmp_path / "libmy_provider.so").read_bytes()
