@@ -18,7 +18,10 @@ class Provider:
     """The compiler's to set; None at first. If it refers to the provider, only the collector frees them."""
 
 class Session:
+    provider_nodes: dict[str, int]
     cpu_nodes: dict[str, int]
+    warnings: str
+    """The first few that were logged while it was created, on a provider other than the CPU's."""
     def __init__(
         self,
         provider: Provider,
@@ -27,6 +30,7 @@ class Session:
         kernel_domain: str = "",
         counted: bool = True,
         deterministic: bool = False,
+        constants: Mapping[str, bytes] = {},
     ) -> None: ...
     def run(
         self, feeds: Mapping[str, torch.Tensor], fetches: Mapping[str, torch.Tensor | None]
@@ -85,6 +89,7 @@ def as_float(bits: int) -> float: ...
 def pack_numbers(numbers: Sequence[Any], dtype: torch.dtype) -> bytes: ...
 def evaluate_formulas(code: Any, words: Sequence[int]) -> tuple[bool, list[int]]: ...
 def observe(callback: Callable[..., None] | None, with_contents: bool, keeps_flushes_whole: bool) -> None: ...
+def watch_sessions(watch: Callable[..., Any] | None) -> None: ...
 def renew_allowance() -> None: ...
 def elementwise_opcodes() -> list[str]: ...
 

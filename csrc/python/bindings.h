@@ -15,6 +15,7 @@ void bind_devices(py::module_& module);
 void bind_lines(py::module_& module);
 void bind_sessions(py::module_& module);
 void bind_tapes(py::module_& module);
+void bind_watch(py::module_& module);
 
 // Holds a Python object for C++ code that may drop it without the GIL.
 inline std::shared_ptr<py::object> hold(py::object object) {

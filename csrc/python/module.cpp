@@ -21,4 +21,5 @@ PYBIND11_MODULE(_C, module) {
   torch_ort::bind_compiler(module);
   torch_ort::bind_tapes(module);
   torch_ort::bind_lines(module);
+  torch_ort::bind_watch(module);
 }

@@ -22,17 +22,34 @@ Feeds feeds_of(const py::dict& tensors, bool are_outputs) {
   return feeds;
 }
 
+// The contents of a model's external initializers, by the name of their file.
+using Constants = std::map<std::string, std::string>;
+
+Session::Settings with_constants(Session::Settings settings, Constants& constants) {
+  for (auto& [name, bytes] : constants) {
+    const auto count = static_cast<int64_t>(bytes.size());
+    settings.constant_names.push_back(name);
+    settings.constants.push_back(Ort::Value::CreateTensor(Memory::host().info(), bytes.data(), bytes.size(),
+                                                          &count, 1, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8));
+  }
+  return settings;
+}
+
 // A session that runs on whole tensors, on the CPU or the device.
 class TensorSession {
  public:
   TensorSession(std::shared_ptr<Provider> provider, const std::string& model,
                 std::vector<std::string> optimizers, std::string kernel_domain, bool counted,
-                bool deterministic)
+                bool deterministic, Constants constants)
       : provider_(std::move(provider)),
+        constants_(std::move(constants)),
         session_(*provider_, model,
-                 {std::move(optimizers), std::move(kernel_domain), counted, deterministic}) {}
+                 with_constants({std::move(optimizers), std::move(kernel_domain), counted, deterministic},
+                                constants_)) {}
 
+  const Counts& provider_nodes() const { return session_.provider_nodes(); }
   const Counts& cpu_nodes() const { return session_.cpu_nodes(); }
+  const std::string& warnings() const { return session_.warnings(); }
 
   std::vector<at::Tensor> run(const Feeds& feeds, const Feeds& fetches) const {
     Lock lock;
@@ -106,6 +123,7 @@ class TensorSession {
   }
 
   std::shared_ptr<Provider> provider_;
+  Constants constants_;
   Session session_;
 };
 
@@ -168,9 +186,12 @@ void bind_sessions(py::module_& m) {
 
   using Names = std::vector<std::string>;
   py::class_<TensorSession>(m, "Session")
-      .def(py::init<std::shared_ptr<Provider>, const std::string&, Names, std::string, bool, bool>(),
+      .def(py::init<std::shared_ptr<Provider>, const std::string&, Names, std::string, bool, bool,
+                    Constants>(),
            py::call_guard<Lock>(), "provider"_a, "model"_a, "optimizers"_a = Names(), "kernel_domain"_a = "",
-           "counted"_a = true, "deterministic"_a = false)
+           "counted"_a = true, "deterministic"_a = false, "constants"_a = Constants())
+      .def_property_readonly("provider_nodes", &TensorSession::provider_nodes)
+      .def_property_readonly("warnings", &TensorSession::warnings)
       .def_property_readonly("cpu_nodes", &TensorSession::cpu_nodes)
       .def("run", [](TensorSession& self, const py::dict& feeds, const py::dict& fetches) {
         Feeds inputs = feeds_of(feeds, false), outputs = feeds_of(fetches, true);

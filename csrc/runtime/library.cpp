@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <string_view>
 
+#include "runtime/log.h"
 #include "runtime/memory.h"
 #include "runtime/smallest_model.h"
 
@@ -84,9 +85,9 @@ Ort::Env& environment() {
     Ort::ThreadingOptions threads;
     // The pool spins only while an AwakePool exists.
     threads.SetGlobalIntraOpNumThreads(thread_count()).SetGlobalInterOpNumThreads(1).SetGlobalSpinControl(1);
-    // Errors reach the user as exceptions, so ORT need not print them too.
+    const OrtLoggingLevel level = reported_level();
     Ort::Env* created = nullptr;
-    on_all_processors([&] { created = new Ort::Env(threads, ORT_LOGGING_LEVEL_FATAL, "torch_ort"); });
+    on_all_processors([&] { created = new Ort::Env(threads, log_message, nullptr, level, "torch_ort"); });
     create_first_session(*created);
     created->RegisterAllocator(host_allocator_for_sessions());
     pthread_atfork(nullptr, nullptr, [] { forked = true; });

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "runtime/log.h"
 #include "runtime/smallest_model.h"
 
 namespace torch_ort {
@@ -19,9 +20,13 @@ constexpr size_t kMostGrowth = 4, kAlwaysFoldedBytes = 4 << 20;
 // Sessions that are created at once may log to the same counts.
 std::mutex log_mutex;
 
+// Null until someone asks, as only tests need sessions to log.
+Counts* counted_changes = nullptr;
+
 // Reads lines such as "GraphTransformer ConstantFolding modified: 1 with status: OK".
-void count_change(void* changes, OrtLoggingLevel, const char*, const char*, const char*,
-                  const char* message) {
+void count_change(void* changes, OrtLoggingLevel level, const char* category, const char* logger,
+                  const char* location, const char* message) {
+  if (changes == counted_changes) log_message(nullptr, level, category, logger, location, message);
   constexpr std::string_view kBefore = "GraphTransformer ", kAfter = " modified: ";
   std::string_view line = message;
   size_t end = line.starts_with(kBefore) ? line.find(kAfter) : line.npos;
@@ -31,15 +36,12 @@ void count_change(void* changes, OrtLoggingLevel, const char*, const char*, cons
   (*static_cast<Counts*>(changes))[name] += line.substr(end + kAfter.size()).starts_with('1');
 }
 
-// Null until someone asks, as only tests need sessions to log.
-Counts* counted_changes = nullptr;
-
 void configure(Ort::SessionOptions& options, GraphOptimizationLevel level,
                const std::vector<std::string>& disabled, Counts* changes) {
   options.SetGraphOptimizationLevel(level);
   options.AddConfigEntry("optimization.disable_specified_optimizers", c10::Join(";", disabled).c_str());
   if (!changes) return;
-  options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_INFO);
+  options.SetLogSeverityLevel(std::min(ORT_LOGGING_LEVEL_INFO, reported_level()));
   Ort::ThrowOnError(Ort::GetApi().SetUserLoggingFunction(options, count_change, changes));
 }
 

@@ -7,9 +7,11 @@
 
 #include "runtime/kernels.h"
 #include "runtime/lock.h"
+#include "runtime/log.h"
 #include "runtime/node_timer.h"
 #include "runtime/optimizers.h"
 #include "runtime/threads.h"
+#include "runtime/watch.h"
 
 namespace torch_ort {
 namespace {
@@ -71,8 +73,12 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   if (!settings_.constants.empty()) add_constants(options, settings_);
   // Its weights are not counted as data.
   was_long_ = !settings_.optimizers.empty() || !settings_.constants.empty();
-  create(provider, model, options);
-  count_nodes(provider);
+  auto build = [&] {
+    create(provider, model, options);
+    count_nodes(provider);
+  };
+  watched_ = Watched::start(provider, model, settings_);
+  watched_ ? watched_->create(*this, build) : build();
   for (const Counts* counts : {&provider_nodes_, &cpu_nodes_}) {
     for (const auto& [op, count] : *counts) node_count_ += count;
   }
@@ -85,6 +91,8 @@ void Session::create(const Provider& provider, std::string_view model, Ort::Sess
   if (provider.is_thread_safe) unlocked.emplace();
   WithoutGil without_gil;
   std::shared_lock plugins_stay(plugin_mutex());
+  std::optional<CollectedWarnings> collected;
+  if (!provider.is_cpu()) collected.emplace(warnings_);
   release_free_pages(settings_.constants);
   session_ = Ort::Session(environment(), model.data(), model.size(), options);
   release_free_pages(settings_.constants);
@@ -113,6 +121,13 @@ bool Session::is_large(size_t nbytes) const { return nbytes > kLargeRunBytes || 
 
 void Session::run(std::span<const char* const> input_names, const OrtValue* const* inputs,
                   std::span<const char* const> output_names, OrtValue** outputs, size_t nbytes) const {
+  auto work = [&] { run_unwatched(input_names, inputs, output_names, outputs, nbytes); };
+  watched_ ? watched_->run(input_names, inputs, output_names, outputs, work) : work();
+}
+
+void Session::run_unwatched(std::span<const char* const> input_names, const OrtValue* const* inputs,
+                            std::span<const char* const> output_names, OrtValue** outputs,
+                            size_t nbytes) const {
   static const OrtRunOptions* options =
       Ort::RunOptions().release();  // Given none, ORT makes them for each run.
   stats().runs += settings_.counted;

@@ -12,6 +12,8 @@
 
 namespace torch_ort {
 
+class Watched;
+
 class Session {
  public:
   struct Settings {
@@ -46,12 +48,18 @@ class Session {
   const Counts& provider_nodes() const { return provider_nodes_; }
   const Counts& cpu_nodes() const { return cpu_nodes_; }
 
+  // The first few warnings that were logged while it was created, one in each line. A provider may say only
+  // there why it declines a node. Empty on the CPU provider.
+  const std::string& warnings() const { return warnings_; }
+
   // Counts the nodes of a session on the CPU provider as left to it by another provider.
   void count_as_left_to_cpu();
 
  private:
   void create(const Provider& provider, std::string_view model, Ort::SessionOptions& options);
   void count_nodes(const Provider& provider);
+  void run_unwatched(std::span<const char* const> input_names, const OrtValue* const* inputs,
+                     std::span<const char* const> output_names, OrtValue** outputs, size_t nbytes) const;
 
   static inline std::atomic<size_t> total_footprint_{0};
   int64_t node_count_ = 0;
@@ -60,6 +68,8 @@ class Session {
   Ort::CustomOpDomain kernels_{nullptr};
   Ort::Session session_{nullptr};
   Counts provider_nodes_, cpu_nodes_;
+  std::string warnings_;
+  std::shared_ptr<Watched> watched_;
   mutable std::atomic<bool> was_long_{false};
 };
 
