@@ -2,7 +2,6 @@
 
 import atexit
 import functools
-import importlib.util
 import os
 import sys
 import warnings
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from . import cgroups, versions
+from . import cgroups, installed, versions
 
 
 def _extension_folder() -> Path:
@@ -34,19 +33,12 @@ def _check_for_another_device() -> None:
         raise ImportError(f"PyTorch has room for one out-of-tree device, and {name!r} has taken it.")
 
 
-def _library_path() -> str:
-    if path := os.environ.get("TORCH_ORT_LIBRARY"):
-        return path
-    spec = importlib.util.find_spec("onnxruntime")
-    found = Path(spec.origin).parent.glob("capi/libonnxruntime.so*") if spec and spec.origin else []
-    return str(max(found, default="libonnxruntime.so"))
-
-
 _check_for_another_device()
 sys.modules[__package__].__path__.insert(0, str(_extension_folder()))
 from . import _C  # noqa: E402
 
-_C.set_library_path(_library_path())
+_NAMED = os.environ.get("TORCH_ORT_LIBRARY")
+_C.set_library_path(_NAMED or installed.default_runtime(), bool(_NAMED))
 _C.set_limits(cgroups.memory_limit(), cgroups.processor_limit())
 
 

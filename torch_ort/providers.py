@@ -3,11 +3,12 @@
 import operator
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import torch
 
-from . import _C
+from . import _C, libraries
 from .targets import default_options
 
 Device: TypeAlias = torch.device | str | int | None
@@ -28,11 +29,22 @@ def device(device_index: int = 0) -> torch.device:
 
 
 def set_device(index: int, provider: str, options: Options | None = None) -> None:
-    """Binds `ort:index` to a provider. Tensors made earlier stay valid, and the current device stays."""
+    """Binds `ort:index` to a provider. Tensors made earlier stay valid, and the current device stays.
+
+    An installed plugin is loaded if need be, and "qnn" is as good a name as "QNNExecutionProvider".
+    """
     index = _checked(index)
     if not isinstance(provider, str):
         raise TypeError(f"provider must be a name such as 'CPUExecutionProvider', not {provider!r}")
-    _C.bind(index, _C.acquire_provider(provider, _as_strings(options), default_options))
+    given = _as_strings(options)
+    name, defaults = libraries.find(provider)
+    _C.bind(index, acquire(name, defaults | given))
+
+
+def acquire(name: str, options: dict[str, str]) -> _C.Provider:
+    """The pooled instance of a provider that is loaded."""
+    library, defaults = _C.plugin_of(name)
+    return _C.acquire_provider(name, options, lambda kind: default_options(kind, library, defaults | options))
 
 
 def register_provider_library(
@@ -45,7 +57,7 @@ def register_provider_library(
     if not os.path.isfile(path):
         raise FileNotFoundError(f"Cannot register {name}: there is no file {os.fspath(path)}")
     symbol, options = (defaults, {}) if isinstance(defaults, str) else ("", _as_strings(defaults))
-    _C.register_plugin(name, os.fspath(path), options, symbol)
+    libraries.register(name, Path(path), options, symbol)
 
 
 _register_provider_lib = register_provider_library
@@ -58,7 +70,7 @@ def clear_training_ep_instances() -> None:
 
 def get_available_providers() -> list[str]:
     """The providers built into ONNX Runtime, then the registered plugins."""
-    return _C.available_providers()
+    return list(dict.fromkeys([*_C.available_providers(), *libraries.aliases]))
 
 
 def get_ort_device(device_index: Device = 0) -> OrtDevice:

@@ -23,6 +23,8 @@ struct Usage {
   Stat allocations, bytes, reserved;
   int64_t refusals = 0;
   double fraction = 1;
+  // 0 for that of the host.
+  size_t capacity = 0;
   bool was_used = false;
 };
 
@@ -32,7 +34,8 @@ std::array<Usage, kMaxDevices> usages;
 auto& pinned_ranges = *new std::map<const char*, size_t>;
 const int fork_handler = pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
 
-size_t limit_of(const Usage& usage) { return static_cast<size_t>(usage.fraction * host_capacity()); }
+size_t capacity_of(const Usage& usage) { return usage.capacity ? usage.capacity : host_capacity(); }
+size_t limit_of(const Usage& usage) { return static_cast<size_t>(usage.fraction * capacity_of(usage)); }
 
 class DeviceAllocator final : public c10::DeviceAllocator {
  public:
@@ -82,7 +85,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
     check_bound(device);
     std::lock_guard guard(mutex);
     size_t limit = limit_of(usages[device]);
-    return {limit - std::min<size_t>(limit, usages[device].bytes.current), host_capacity()};
+    return {limit - std::min<size_t>(limit, usages[device].bytes.current), capacity_of(usages[device])};
   }
 
  private:
@@ -161,6 +164,11 @@ void note_freed(c10::DeviceIndex device, size_t nbytes) {
 bool has_held_tensors(c10::DeviceIndex device) {
   std::lock_guard guard(mutex);
   return usages[device].was_used;
+}
+
+void set_memory_of(c10::DeviceIndex device, const Memory& memory) {
+  std::lock_guard guard(mutex);
+  usages[device].capacity = memory.is_host() ? 0 : memory.capacity();
 }
 
 void set_memory_fraction(c10::DeviceIndex device, double fraction) {

@@ -3,6 +3,8 @@
 
 #include <c10/core/CachingDeviceAllocator.h>
 
+#include "runtime/memory.h"
+
 namespace torch_ort {
 
 c10::DeviceAllocator& device_allocator();
@@ -14,6 +16,7 @@ void note_freed(c10::DeviceIndex device, size_t nbytes);
 bool has_held_tensors(c10::DeviceIndex device);
 
 // The share of the machine's memory that a device's tensors may take.
+void set_memory_of(c10::DeviceIndex device, const Memory& memory);
 void set_memory_fraction(c10::DeviceIndex device, double fraction);
 double memory_fraction(c10::DeviceIndex device);
 

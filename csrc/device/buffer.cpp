@@ -149,6 +149,7 @@ void Buffer::check_readable() const {
 
 void Buffer::expose() {
   const char* address = contents().data();
+  block.memory().wait();
   if (std::exchange(exposed, true)) return;
   std::lock_guard lock(exposed_mutex);
   exposed_buffers[address] = this;

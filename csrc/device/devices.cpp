@@ -6,6 +6,7 @@
 #include <atomic>
 #include <bit>
 
+#include "device/allocator.h"
 #include "runtime/lock.h"
 
 namespace torch_ort {
@@ -45,6 +46,7 @@ void bind(c10::DeviceIndex device, std::shared_ptr<Provider> provider) {
   Lock lock;
   check_index(device);
   flush(device, "set_device");
+  set_memory_of(device, provider->memory());
   providers[device] = std::move(provider);
   bound |= 1u << device;
 }

@@ -4,6 +4,16 @@
 #include "record/spans.h"
 
 namespace torch_ort {
+namespace {
+
+void warn_if_little_is_taken(const Executable& built, const std::shared_ptr<Provider>& provider) {
+  std::string log;
+  for (const Executable::Step& step : built.steps()) log += step.session.warnings();
+  const std::string warning = review_nodes(provider, built.nodes(), built.plan().objection, log);
+  if (!warning.empty()) TORCH_WARN(warning);
+}
+
+}  // namespace
 
 void bind_read(Binding& binding, const Port& port, const Registers& registers, Buffer& buffer,
                const std::shared_ptr<Provider>& provider) {
@@ -40,7 +50,8 @@ Ort::Value Executable::constant(int index, const Batch& batch, const Registers& 
 
 void Executable::add_first_step(Model& model, const Batch& batch, const Provider& provider,
                                 const Registers& registers) {
-  Session::Settings settings{.optimizers = model.optimizers, .kernel_domain = model.kernel_domain};
+  Session::Settings settings{
+      .optimizers = model.optimizers, .kernel_domain = model.kernel_domain, .options = model.options};
   for (int index : model.constants) {
     settings.constant_names.push_back(plan_.ports[index].name);
     settings.constants.push_back(constant(index, batch, registers));
@@ -77,17 +88,21 @@ std::pair<Counts, Counts> Executable::nodes() const {
 
 std::unique_ptr<const Executable> build_executable(const Batch& batch,
                                                    const std::shared_ptr<Provider>& provider,
-                                                   const std::vector<int>& frozen, Sizes sizes) {
-  const Timed timed("build", frozen.empty() ? "" : "frozen", batch.records);
-  Plan plan = compile_plan(batch, provider, frozen, sizes);
-  bool may_need_fixed_sizes = plan.may_need_fixed_sizes;
+                                                   const Request& request) {
+  const Timed timed("build", request.frozen.empty() ? "" : "frozen", batch.records);
+  Plan plan = compile_plan(batch, provider, request);
+  const bool may_need_fixed_sizes = plan.may_need_fixed_sizes;
+  std::unique_ptr<const Executable> built;
   try {
-    return std::make_unique<Executable>(std::move(plan), batch, *provider);
+    built = std::make_unique<Executable>(std::move(plan), batch, *provider);
   } catch (const Ort::Exception&) {
     // A provider may claim a node, and then find that it needs its sizes.
     if (!may_need_fixed_sizes) throw;
+    plan = compile_plan(batch, provider, {request.frozen, Sizes::Fixed, request.built});
+    built = std::make_unique<Executable>(std::move(plan), batch, *provider);
   }
-  return std::make_unique<Executable>(compile_plan(batch, provider, frozen, Sizes::Fixed), batch, *provider);
+  if (!provider->is_cpu()) warn_if_little_is_taken(*built, provider);
+  return built;
 }
 
 }  // namespace torch_ort

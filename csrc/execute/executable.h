@@ -60,10 +60,9 @@ inline void take_shape(Binding& binding, const Port& port, const Registers& regi
 void bind_read(Binding& binding, const Port& port, const Registers& registers, Buffer& buffer,
                const std::shared_ptr<Provider>& provider);
 
-// Compiles a batch. The storages in `frozen` slots become constants. May throw Interrupted.
+// Compiles a batch. May throw Interrupted.
 std::unique_ptr<const Executable> build_executable(const Batch& batch,
                                                    const std::shared_ptr<Provider>& provider,
-                                                   const std::vector<int>& frozen = {},
-                                                   Sizes sizes = Sizes::Symbolic);
+                                                   const Request& request = {});
 
 }  // namespace torch_ort

@@ -271,6 +271,7 @@ bool flush_records(Round& round, c10::DeviceIndex device, const char* reason, Ma
   if (manner != Manner::Immediate) drop_dead(round.records);
   Flush flush(round, device, reason, manner);
   flush.run(may_fuse);
+  if (manner != Manner::Immediate) provider_of(device)->memory().age_cache();
   return flush.has_failed();
 }
 

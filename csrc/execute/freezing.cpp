@@ -14,6 +14,10 @@ constexpr size_t kLeastFrozenBytes = 16 << 10;
 constexpr int64_t kLeastPatience = 2, kRunsToRepay = 100;
 // Guards that refuse this many runs, and one in as many, assume too much of the sizes.
 constexpr int64_t kMostRefusals = 4;
+// A provider keeps its own copy of a constant. So weights of more bytes than this are in one executable only,
+// which gives way to another that has run this often, and over twice as often as itself.
+constexpr size_t kMostBytesHeldTwice = 4 << 20;
+constexpr int64_t kLeastWaitForHolders = 3;
 
 auto& all_frozen = *new std::vector<std::weak_ptr<Frozen>>;
 
@@ -31,7 +35,7 @@ struct Frozen {
   std::vector<Constant> constants;
   std::shared_ptr<RunPool> runs;
   int64_t run_count = 0, refusals = 0;
-  bool was_written = false;
+  bool was_written = false, gave_way = false;
 
   void drop() {
     was_written |= std::ranges::any_of(constants, [](const Constant& c) {
@@ -56,7 +60,11 @@ struct Frozen {
   }
 };
 
-Freezer::Freezer(std::vector<int> weights) : weights_(std::move(weights)), patience_(kLeastPatience) {}
+Freezer::Freezer(const Plan& plan)
+    : weights_(plan.weights),
+      has_fixed_sizes_(plan.has_fixed_sizes),
+      patience_(kLeastPatience),
+      wait_for_holders_(kLeastWaitForHolders) {}
 
 std::vector<int> Freezer::steady_weights(const Batch& batch) {
   history_.resize(weights_.size());
@@ -87,18 +95,42 @@ Choice Freezer::choose(const Batch& batch, const std::shared_ptr<Provider>& prov
       return {std::move(run), false, true};
     }
     frozen_->drop();
+    if (frozen_->gave_way)
+      wait_for_holders_ = frozen_->run_count >= kRunsToRepay ? kLeastWaitForHolders : wait_for_holders_ * 8;
     patience_ = frozen_->next_patience(patience_);
     frozen_ = nullptr;
     history_.clear();
   }
   std::vector<int> slots = steady_weights(batch);
-  if (slots.empty()) return {};
+  if (slots.empty() || !may_have(batch, slots)) return {};
   try {
     return freeze(batch, provider, slots);
   } catch (const std::exception& error) {
     patience_ = is_out_of_memory(error) ? patience_ * 8 : int64_t{1} << 40;
     throw;
   }
+}
+
+bool Freezer::may_have(const Batch& batch, const std::vector<int>& slots) {
+  std::unordered_set<const Buffer*> wanted;
+  for (int slot : slots) wanted.insert(batch.slots[slot]);
+  std::vector<std::shared_ptr<Frozen>> holders;
+  size_t held = 0;
+  int64_t runs = 0;
+  for (const auto& watched : all_frozen) {
+    const auto other = watched.lock();
+    if (!other) continue;
+    const size_t before = held;
+    for (const auto& constant : other->constants)
+      held += wanted.contains(constant.buffer.get()) ? constant.buffer->nbytes : 0;
+    if (held > before) holders.push_back(other), runs += other->run_count;
+  }
+  if (held <= kMostBytesHeldTwice) return true;
+  if (runs_without_++ == 0) runs_of_holders_ = runs;
+  if (runs_without_ <= wait_for_holders_) return false;
+  if (std::exchange(runs_without_, 0) <= 2 * (runs - runs_of_holders_) + 1) return false;
+  for (const auto& holder : holders) holder->gave_way = true, holder->drop();
+  return true;
 }
 
 Choice Freezer::freeze(const Batch& batch, const std::shared_ptr<Provider>& provider,
@@ -109,7 +141,8 @@ Choice Freezer::freeze(const Batch& batch, const std::shared_ptr<Provider>& prov
     frozen->constants.push_back({slot, batch.slots[slot]->version, pointer_to(*batch.slots[slot])});
   is_building_ = true;
   auto built = c10::make_scope_exit([&] { is_building_ = false; });
-  frozen->runs = std::make_shared<RunPool>(build_executable(batch, provider, slots, sizes_));
+  frozen->runs = std::make_shared<RunPool>(
+      build_executable(batch, provider, {slots, sizes_, has_fixed_sizes_ ? 0 : INT64_MAX}));
   all_frozen.push_back(frozen);
   frozen_ = frozen;
   return {frozen->runs->lend(batch), true, true};
@@ -124,7 +157,7 @@ Choice with_all_constant(const Batch& batch, const std::shared_ptr<Provider>& pr
     if (buffer->alive && buffer->nbytes && !buffer->shared && !written.contains(buffer))
       slots.push_back(slot);
   }
-  return {std::make_shared<RunPool>(build_executable(batch, provider, slots))->lend(batch), true,
+  return {std::make_shared<RunPool>(build_executable(batch, provider, {slots}))->lend(batch), true,
           !slots.empty()};
 }
 

@@ -10,7 +10,7 @@ struct Frozen;
 // Watches the weights that one executable is run with.
 class Freezer {
  public:
-  explicit Freezer(std::vector<int> weights);
+  explicit Freezer(const Plan& plan);
 
   // Notes a run. Returns the slots whose contents have stayed the same for long enough, if they are worth it.
   std::vector<int> steady_weights(const Batch& batch);
@@ -21,12 +21,17 @@ class Freezer {
 
  private:
   Choice freeze(const Batch& batch, const std::shared_ptr<Provider>& provider, const std::vector<int>& slots);
+  bool may_have(const Batch& batch, const std::vector<int>& slots);
 
   std::vector<int> weights_;
+  bool has_fixed_sizes_;
   // For each weight: the version last seen, and for how many runs since it has stayed the same.
   std::vector<std::pair<uint64_t, int64_t>> history_;
   int64_t patience_;
   std::shared_ptr<Frozen> frozen_;
+  // While another executable has the weights: this one's runs since it last looked, the other's count then,
+  // and how many it waits between looks.
+  int64_t runs_without_ = 0, runs_of_holders_ = 0, wait_for_holders_;
   Sizes sizes_ = Sizes::Symbolic;
   bool is_building_ = false;
 };

@@ -1,6 +1,8 @@
 // The ONNX models that run a batch, and what is bound to their inputs and outputs.
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -10,6 +12,15 @@ namespace torch_ort {
 
 // What a plan may assume of its sizes (torch_ort/passes/draft.py).
 enum class Sizes { Symbolic, Varying, Fixed };
+
+// What the compiler is asked for.
+struct Request {
+  // The slots whose storages become constants.
+  std::vector<int> frozen;
+  Sizes sizes = Sizes::Symbolic;
+  // How many graphs the same ops have had. A target may fix the sizes of the first few.
+  int64_t built = 0;
+};
 
 // An input or output of a session. Its shape, offset and numbers are registers of the plan's formulas.
 struct Port {
@@ -48,6 +59,7 @@ struct Model {
   std::vector<int> inputs, outputs, constants;
   std::vector<std::string> optimizers;
   std::string kernel_domain;
+  std::map<std::string, std::string> options;
 };
 
 // The compiler's answer for a batch.
@@ -58,6 +70,10 @@ struct Plan {
   std::vector<int> weights;
   // Whether to ask again, for fixed sizes, if ORT refuses a model.
   bool may_need_fixed_sizes = false;
+  // Whether it has fixed sizes, whether the provider runs nothing without, and whether it is faster with.
+  bool has_fixed_sizes = false, needs_fixed_sizes = false, gains_by_fixed_sizes = false;
+  // Why nodes are kept away from the provider, if any are.
+  std::string objection;
 };
 
 }  // namespace torch_ort

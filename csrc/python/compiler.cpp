@@ -133,14 +133,13 @@ Outline ask_for_outline(const Signature& signature, const TensorTypes& meta_type
   return outline;
 }
 
-Plan ask_for_plan(const Batch& batch, const std::shared_ptr<Provider>& provider,
-                  const std::vector<int>& frozen, Sizes sizes) {
+Plan ask_for_plan(const Batch& batch, const std::shared_ptr<Provider>& provider, const Request& request) {
   stats().lowerings += batch.records.size();
   return in_flush([&] {
     py::dict constants;
-    for (int slot : frozen) constants[py::int_(slot)] = reader_of(*batch.slots[slot]);
-    py::object answer =
-        call_python("compile_plan", recording_of(batch), provider, constants, static_cast<int>(sizes));
+    for (int slot : request.frozen) constants[py::int_(slot)] = reader_of(*batch.slots[slot]);
+    py::object answer = call_python("compile_plan", recording_of(batch), provider, constants,
+                                    static_cast<int>(request.sizes), request.built);
     Plan plan{read_formulas(answer.attr("code"))};
     for (py::handle port : answer.attr("ports")) plan.ports.push_back(read_port(port));
     for (py::handle model : answer.attr("models")) {
@@ -148,12 +147,22 @@ Plan ask_for_plan(const Batch& batch, const std::shared_ptr<Provider>& provider,
           {field<std::string>(model, "onnx"), field<bool>(model, "on_cpu"),
            field<std::vector<int>>(model, "inputs"), field<std::vector<int>>(model, "outputs"),
            field<std::vector<int>>(model, "constants"), field<std::vector<std::string>>(model, "optimizers"),
-           field<std::string>(model, "kernel_domain")});
+           field<std::string>(model, "kernel_domain"), field<Options>(model, "options")});
     }
     plan.weights = field<std::vector<int>>(answer, "weights");
     plan.may_need_fixed_sizes = field<bool>(answer, "may_need_fixed_sizes");
+    plan.has_fixed_sizes = field<bool>(answer, "has_fixed_sizes");
+    plan.needs_fixed_sizes = field<bool>(answer, "needs_fixed_sizes");
+    plan.gains_by_fixed_sizes = field<bool>(answer, "gains_by_fixed_sizes");
+    plan.objection = field<std::string>(answer, "objection");
     return plan;
   });
+}
+
+std::string ask_for_review(const std::shared_ptr<Provider>& provider, const std::pair<Counts, Counts>& nodes,
+                           const std::string& objection, const std::string& log) {
+  return in_flush(
+      [&] { return call_python("review", provider, nodes, objection, py::bytes(log)).cast<std::string>(); });
 }
 
 std::exception_ptr ask_for_error(const Batch& batch, int check) {
@@ -206,6 +215,7 @@ void bind_compiler(py::module_& m) {
   parameter_kinds = ask_for_kinds;
   compile_outline = ask_for_outline;
   compile_plan = ask_for_plan;
+  review_nodes = ask_for_review;
   diagnose = ask_for_error;
   py::module_::import("os").attr("register_at_fork")(py::arg("after_in_child") =
                                                          py::cpp_function(InCompiler::forget_other_threads));

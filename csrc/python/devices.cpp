@@ -11,10 +11,12 @@
 #include "record/modes.h"
 #include "record/submit.h"
 #include "runtime/lock.h"
+#include "runtime/session.h"
 
 namespace torch_ort {
 namespace {
 
+using namespace py::literals;
 using Locked = py::call_guard<Lock>;
 using ReleasesGil = py::call_guard<py::gil_scoped_release>;
 
@@ -59,13 +61,17 @@ void recover(const char* function) {
   }
 }
 
+std::pair<std::string, Options> path_and_defaults(const std::string& name) {
+  const Plugin* plugin = find_plugin(name);
+  return plugin ? std::pair(plugin->path, plugin->defaults) : std::pair<std::string, Options>();
+}
+
 py::dict copy_of_stats() {
   auto used = [](Counts counts) {
     std::erase_if(counts, [](const auto& entry) { return entry.second == 0; });
     return counts;
   };
   const Stats& all = stats();
-  using namespace py::literals;
   return py::dict("ops"_a = used(all.ops), "fallbacks"_a = used(all.fallbacks), "runs"_a = all.runs.load(),
                   "sessions_created"_a = all.sessions_created, "lowerings"_a = all.lowerings,
                   "provider_nodes"_a = used(all.provider_nodes), "cpu_nodes"_a = used(all.cpu_nodes));
@@ -79,14 +85,25 @@ void bind_devices(py::module_& m) {
 
   m.attr("MAX_DEVICES") = int{kMaxDevices};
   m.def("set_library_path", set_library_path);
+  m.def("library_path", runtime_path);
+  m.def("is_runtime_loaded", is_runtime_loaded);
   m.def("set_limits", set_limits);
   m.def("thread_count", thread_count, Locked());
   m.def("runtime_version", runtime_version);
   m.def("is_bad_fork", is_bad_fork);
 
-  m.def("register_plugin", register_plugin, Locked());
+  m.def("register_plugin", register_plugin, Locked(), "name"_a, "path"_a, "defaults"_a, "entry_symbol"_a,
+        "is_bridged"_a = false);
+  m.def("plugin_of", path_and_defaults, Locked());
   m.def("available_providers", available_providers, Locked());
   m.def("acquire_provider", acquire_provider, Locked());
+  m.def("share_stream", [](Provider& provider) { provider.share_stream(); }, Locked());
+  m.def(
+      "joins_nodes",
+      [](const Provider& provider, const std::string& model) {
+        return Session(provider, model, {.counted = false}).joins_nodes();
+      },
+      Locked());
   m.def("cpu_provider", cpu_provider, Locked());
   m.def("clear_provider_pool", clear_provider_pool, Locked());
   m.def("provider_of", [](int64_t device) { return provider_of(checked(device)); }, Locked());

@@ -10,10 +10,13 @@ using namespace py::literals;
 class Describer {
  public:
   py::object describe(const Signature& signature, const TensorTypes& meta_types) const {
+    auto allows = [&](Approximation kind) { return (signature.approximations & kind) != 0; };
     return description_(
         "lowering"_a = signature.definition->lowering, "name"_a = name_of(signature.definition->op),
         "default_dtype"_a = signature.default_dtype, "arguments"_a = list(signature.arguments),
-        "results"_a = list(meta_types), "may_approximate"_a = signature.may_approximate);
+        "results"_a = list(meta_types), "may_approximate"_a = allows(kOnAnyProvider),
+        "allows_tf32_products"_a = allows(kTf32Products),
+        "allows_tf32_convolutions"_a = allows(kTf32Convolutions));
   }
 
   py::object describe(const Batch& batch) const {

@@ -71,7 +71,7 @@ bool append_value(std::vector<int64_t>& words, py::handle x) {
 py::object describe_inputs(const py::sequence& inputs) {
   if (wants_each_op()) return py::none();
   Lock lock;
-  std::vector<int64_t> words{may_approximate(), c10::InferenceMode::is_enabled(),
+  std::vector<int64_t> words{allowed_approximations(), c10::InferenceMode::is_enabled(),
                              static_cast<int64_t>(current_origin().thread), current_device()};
   words.reserve(12 * inputs.size() + 4);
   const uint64_t is_seen = next_mark();

@@ -103,7 +103,8 @@ Argument describe(const IValue& x, Kind kind) {
 
 Signature make_signature(const Definition& definition, const torch::jit::Stack& stack, bool& is_expressible) {
   static int64_t last_id = 0;
-  Signature signature{&definition, ++last_id, c10::get_default_dtype_as_scalartype(), may_approximate()};
+  Signature signature{&definition, ++last_id, c10::get_default_dtype_as_scalartype(),
+                      allowed_approximations()};
   for (size_t i = 0; i < stack.size(); ++i) {
     c10::TypeKind type = real_kind(definition.op.schema().arguments()[i]);
     Argument described = describe(stack[i], definition.kinds[i]);
@@ -143,13 +144,17 @@ c10::DeviceIndex common_device(const Definition& definition, torch::jit::Stack& 
 
 }  // namespace
 
-// "high" and "medium" lower both. The older getter throws if a program has also set one of them by itself.
-bool may_approximate() {
-  auto is_lowered = [](at::Float32Backend backend) {
-    at::Float32Precision precision = at::globalContext().float32Precision(backend, at::Float32Op::MATMUL);
+// `torch.set_float32_matmul_precision` lowers the products of both backends. The older getter throws if a
+// program has also set one of them by itself.
+int allowed_approximations() {
+  using enum at::Float32Backend;
+  auto is_lowered = [](at::Float32Backend backend, at::Float32Op op = at::Float32Op::MATMUL) {
+    at::Float32Precision precision = at::globalContext().float32Precision(backend, op);
     return precision == at::Float32Precision::TF32 || precision == at::Float32Precision::BF16;
   };
-  return is_lowered(at::Float32Backend::MKLDNN) && is_lowered(at::Float32Backend::CUDA);
+  if (!is_lowered(CUDA)) return 0;
+  return kTf32Products | is_lowered(CUDA, at::Float32Op::CONV) * kTf32Convolutions |
+         is_lowered(MKLDNN) * kOnAnyProvider;
 }
 
 void append_layout(Numbers& numbers, const at::Tensor& tensor) {
@@ -170,10 +175,10 @@ Arguments::Arguments(Definition& definition, torch::jit::Stack& stack) {
     definition.kinds.resize(stack.size(), Kind::Plain);
   }
   device = common_device(definition, stack);
-  Walk walk{
-      *this,
-      definition,
-      {definition.lowering, static_cast<int>(c10::get_default_dtype_as_scalartype()), may_approximate()}};
+  Walk walk{*this,
+            definition,
+            {definition.lowering, static_cast<int>(c10::get_default_dtype_as_scalartype()),
+             allowed_approximations()}};
   for (size_t i = 0; i < stack.size(); ++i) walk.visit(stack[i], definition.kinds[i]);
   device = resolve(device);
   if (!walk.is_expressible) return;

@@ -64,8 +64,7 @@ struct Signature {
   // Never reused, so that it can stand for the signature in other keys.
   int64_t id;
   c10::ScalarType default_dtype;
-  // Whether `torch.set_float32_matmul_precision` allowed trading exactness for speed.
-  bool may_approximate;
+  int approximations;
   std::vector<Argument> arguments;
   std::vector<std::shared_ptr<const Outline>> outlines;
 };
@@ -92,8 +91,9 @@ struct Arguments {
 inline std::vector<Kind> (*parameter_kinds)(int lowering);
 inline Outline (*compile_outline)(const Signature& signature, const TensorTypes& meta_types, Words numbers);
 
-// Whether `torch.set_float32_matmul_precision` is "high" or "medium".
-bool may_approximate();
+// How PyTorch's settings allow trading exactness for speed. Each needs the first.
+enum Approximation { kTf32Products = 1, kTf32Convolutions = 2, kOnAnyProvider = 4 };
+int allowed_approximations();
 
 // Appends a tensor's sizes, strides, offset and the number of elements in its storage.
 void append_layout(Numbers& numbers, const at::Tensor& tensor);

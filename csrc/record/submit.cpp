@@ -4,6 +4,7 @@
 
 #include <bitset>
 
+#include "device/allocator.h"
 #include "record/modes.h"
 #include "record/spans.h"
 #include "record/tape.h"
@@ -70,6 +71,7 @@ const bool hooks_set = [] {
   flush = [](c10::DeviceIndex device, const char* reason) {
     Lock lock;
     run_all(device, reason);
+    if (has_held_tensors(device)) provider_of(device)->memory().wait();
     failures_on(device).raise();
   };
   flush_for = [](Buffer& buffer, Access access, const char* reason) {
@@ -112,6 +114,7 @@ void enqueue(c10::DeviceIndex device, Record&& record, Needs needs) {
   queue->records.push_back(std::move(record));
   if (at_once) {
     finish_round(*queue, queue->gathering, at_once, Manner::Immediate);
+    provider_of(device)->memory().wait();
     failures_on(device).raise();
   } else if (queue->records.size() >= kMostRecords) {
     flush_own(device, "queue full");

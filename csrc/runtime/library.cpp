@@ -9,6 +9,7 @@
 #include <cfenv>
 #include <cstdlib>
 #include <filesystem>
+#include <set>
 #include <string_view>
 
 #include "runtime/log.h"
@@ -24,11 +25,7 @@ constexpr const char* kBridgeFunction = "Provider_GetHost";
 
 std::string library_path;
 void* bridge = nullptr;
-std::atomic<bool> forked{false};
-
-std::filesystem::path provider_library(const std::string& name) {
-  return std::filesystem::path(library_path).replace_filename("libonnxruntime_providers_" + name + ".so");
-}
+std::atomic<bool> forked{false}, is_loaded{false};
 
 const OrtApiBase& api_base() {
   static const OrtApiBase* base = [] {
@@ -42,6 +39,7 @@ const OrtApiBase& api_base() {
     TORCH_CHECK(api, library_path, " is ONNX Runtime ", get()->GetVersionString(), "; torch_ort needs 1.",
                 ORT_API_VERSION, " or later.");
     Ort::InitApi(api);
+    is_loaded = true;
     return get();
   }();
   return *base;
@@ -59,20 +57,32 @@ void create_first_session(Ort::Env& env) {
 
 }  // namespace
 
-void set_library_path(std::string path) {
+void set_library_path(std::string path, bool is_foreign) {
   library_path = std::move(path);
-  if (std::getenv("TORCH_ORT_LIBRARY"))
-    bridge = dlopen(provider_library("shared").c_str(), RTLD_NOW | RTLD_GLOBAL);
+  bridge = is_foreign ? dlopen(provider_library("shared").c_str(), RTLD_NOW | RTLD_GLOBAL) : nullptr;
+}
+
+const std::string& runtime_path() { return library_path; }
+
+bool is_runtime_loaded() { return is_loaded; }
+
+std::string provider_library(const std::string& name) {
+  return std::filesystem::path(library_path).replace_filename("libonnxruntime_providers_" + name + ".so");
 }
 
 void check_can_load(const std::string& provider) {
-  if (!bridge || dlsym(bridge, kBridgeFunction) == dlsym(RTLD_DEFAULT, kBridgeFunction)) return;
+  static auto* ours = new std::set<std::string>;
   std::string name = provider.substr(0, provider.rfind("ExecutionProvider"));
   std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  TORCH_CHECK(!std::filesystem::exists(provider_library(name)), "Cannot create ", provider, " from ",
-              library_path,
+  const std::string path = provider_library(name);
+  if (ours->contains(path) || !std::filesystem::exists(path)) return;
+  TORCH_CHECK(!bridge || dlsym(bridge, kBridgeFunction) == dlsym(RTLD_DEFAULT, kBridgeFunction),
+              "Cannot create ", provider, " from ", library_path,
               ": another build of ONNX Runtime was loaded first, and would be given its calls. ",
-              "Import torch_ort before onnxruntime.");
+              "Import torch_ort before onnxruntime, with TORCH_ORT_LIBRARY=", library_path, ".");
+  TORCH_CHECK(!dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD), "Cannot create ", provider, ": ", path,
+              " already serves Python's onnxruntime, and can serve only one runtime in a process.");
+  ours->insert(path);
 }
 
 std::string runtime_version() { return api_base().GetVersionString(); }

@@ -14,8 +14,13 @@ namespace torch_ort {
 // ORT's own provider, to which the others leave the nodes that they do not take.
 inline constexpr char kCpuProvider[] = "CPUExecutionProvider";
 
-// Names the library to load on first need.
-void set_library_path(std::string path);
+// Names the library to load on first need. `is_foreign` if Python's `onnxruntime` is another build.
+void set_library_path(std::string path, bool is_foreign);
+const std::string& runtime_path();
+bool is_runtime_loaded();
+
+// The path that the library of a built-in provider, such as "cuda", has if there is one.
+std::string provider_library(const std::string& name);
 
 // Throws if loading this built-in provider would crash.
 void check_can_load(const std::string& provider);

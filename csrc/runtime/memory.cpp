@@ -113,12 +113,27 @@ class ProviderMemory final : public Memory {
     shrink_cache_to(0);
   }
 
+  // Sessions take their temporaries from the provider, and cannot use what waits here.
+  void age_cache() override {
+    constexpr int64_t kMostIdleFlushes = 2;
+    std::lock_guard lock(mutex_);
+    ++age_;
+    for (auto entry = cache_.begin(); entry != cache_.end();)
+      entry = age_ - entry->second.since > kMostIdleFlushes ? give_back(entry) : std::next(entry);
+  }
+
   size_t reserved() override {
     std::lock_guard lock(mutex_);
     return used_ + cached_;
   }
 
  private:
+  struct Spare {
+    void* data;
+    int64_t since;
+  };
+  using Spares = std::multimap<size_t, Spare>;
+
   static size_t size_class(size_t size) {
     size_t step = std::max<size_t>(std::bit_floor(size) / 8, 64);
     return (std::max<size_t>(size, 1) + step - 1) / step * step;
@@ -128,12 +143,13 @@ class ProviderMemory final : public Memory {
     size = size_class(size);
     std::lock_guard lock(mutex_);
     void* data = nullptr;
-    if (auto found = cache_.find(size); found != cache_.end()) {
-      data = found->second;
+    // The newest, so that those which are too many grow old.
+    if (auto found = cache_.upper_bound(size); found != cache_.begin() && (--found)->first == size) {
+      data = found->second.data;
       cache_.erase(found);
       cached_ -= size;
     } else {
-      shrink_cache_to(peak_);
+      shrink_cache_to(peak_ - std::min(peak_, used_ + size));
       if (!(data = ask_provider(size))) {
         shrink_cache_to(0);
         if (!(data = ask_provider(size))) return nullptr;
@@ -146,7 +162,7 @@ class ProviderMemory final : public Memory {
   void release(void* data, size_t size) override {
     size = size_class(size);
     std::lock_guard lock(mutex_);
-    cache_.emplace(size, data);
+    cache_.emplace(size, Spare{data, age_});
     used_ -= size;
     cached_ += size;
   }
@@ -160,17 +176,19 @@ class ProviderMemory final : public Memory {
   }
 
   void shrink_cache_to(size_t limit) {
-    while (cached_ > limit) {
-      auto largest = std::prev(cache_.end());
-      allocator_->Free(allocator_, largest->second);
-      cached_ -= largest->first;
-      cache_.erase(largest);
-    }
+    while (cached_ > limit) give_back(std::prev(cache_.end()));
+  }
+
+  Spares::iterator give_back(Spares::iterator entry) {
+    allocator_->Free(allocator_, entry->second.data);
+    cached_ -= entry->first;
+    return cache_.erase(entry);
   }
 
   OrtAllocator* allocator_;
   std::mutex mutex_;
-  std::multimap<size_t, void*> cache_;
+  Spares cache_;
+  int64_t age_ = 0;
   size_t used_ = 0, cached_ = 0, peak_ = 0;
 };
 
@@ -220,6 +238,7 @@ void copy_bytes(const Block& destination, const Block& source, size_t size) {
   } else if (&to != &from && !to.is_host() && !from.is_host()) {
     copy_bytes(destination, copy_to(Memory::host(), source, size), size);
   } else {
+    to.wait(), from.wait();
     Ort::Value input = as_bytes(source, size), output = as_bytes(destination, size);
     const OrtValue* inputs[] = {input};
     OrtValue* outputs[] = {output};
@@ -245,9 +264,9 @@ bool is_out_of_memory(const std::exception& error) {
   // Only the text of an exception leaves a session, and ORT has no code for this one.
   std::string message = plain_message(error);
   auto is_said = [&](const char* words) { return message.find(words) != message.npos; };
-  return std::ranges::any_of(
-      std::array{"out of memory", "bad_alloc", "Failed to allocate", "allocate memory", "MemoryError"},
-      is_said);
+  return std::ranges::any_of(std::array{"out of memory", "bad_alloc", "Failed to allocate", "allocate memory",
+                                        "MemoryError", "is smaller than requested bytes"},
+                             is_said);
 }
 
 int64_t refuse_allocations(int64_t after, int64_t count) {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "runtime/library.h"
+#include "runtime/stream.h"
 
 namespace torch_ort {
 
@@ -54,7 +55,19 @@ class Memory {
   // Throws c10::OutOfMemoryError.
   Block allocate(size_t size);
   virtual void empty_cache() = 0;
+  // Called after each flush, by which a cache may tell what has long lain unused.
+  virtual void age_cache() {}
   virtual size_t reserved() = 0;
+  // ORT cannot tell that of a plugin's memory, which is then taken to be as large as the host's.
+  virtual size_t capacity() const { return host_capacity(); }
+
+  // Returns once no work that a run has left behind uses this memory.
+  void wait() {
+    if (stream) stream->wait();
+  }
+
+  // Null unless a provider leaves work running on it.
+  std::unique_ptr<Stream> stream;
 
  private:
   friend class Block;

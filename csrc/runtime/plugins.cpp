@@ -64,7 +64,7 @@ std::vector<Ort::ConstEpDevice> named(std::vector<Ort::ConstEpDevice> devices, c
 }  // namespace
 
 void register_plugin(const std::string& name, const std::string& given_path, const Options& defaults,
-                     const std::string& entry_symbol) {
+                     const std::string& entry_symbol, bool is_bridged) {
   std::string path = std::filesystem::canonical(given_path);
   TORCH_CHECK_VALUE(!name.empty(), "A provider library needs a name.");
   TORCH_CHECK_VALUE(!is_built_in(name), name, " is built into ONNX Runtime; register ", path,
@@ -72,7 +72,7 @@ void register_plugin(const std::string& name, const std::string& given_path, con
   auto known = plugins().find(name);
   TORCH_CHECK(known == plugins().end() || known->second.path == path, name, " is already registered from ",
               known->second.path, "; it cannot also name ", path, ".");
-  check_exports(path, entry_symbol);
+  if (!is_bridged) check_exports(path, entry_symbol);
   if (known != plugins().end()) return;
 
   auto devices = load(name, path);
@@ -94,7 +94,8 @@ const Plugin* find_plugin(const std::string& name) {
   if (auto found = plugins().find(name); found != plugins().end()) return &found->second;
   TORCH_CHECK(is_built_in(name), "Unknown execution provider '", name,
               "'; available: ", c10::Join(", ", available_providers()),
-              ". Load a plugin with torch_ort.register_provider_library(name, path).");
+              ". `python -m torch_ort info` lists the installed ones. Load another plugin with ",
+              "torch_ort.register_provider_library(name, path).");
   return nullptr;
 }
 

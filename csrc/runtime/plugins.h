@@ -21,8 +21,9 @@ struct Plugin {
 
 // Loads a plugin provider, which must export `entry_symbol` if one is named. It is then known by `name` and
 // by the names that it gives itself. Libraries are never unloaded: ORT would crash in their live sessions.
+// One that `is_bridged` calls ORT's internals as it loads, and so is left for ORT to open.
 void register_plugin(const std::string& name, const std::string& path, const Options& defaults,
-                     const std::string& entry_symbol);
+                     const std::string& entry_symbol, bool is_bridged);
 
 // ORT reads its lists of plugins, unguarded, while it creates a session. So that takes this shared.
 std::shared_mutex& plugin_mutex();

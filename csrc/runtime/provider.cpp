@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <unordered_map>
 
+#include "runtime/cuda.h"
 #include "runtime/lock.h"
 #include "runtime/session.h"
 #include "runtime/smallest_model.h"
@@ -48,6 +49,7 @@ Provider::Provider(std::string name, Options options, const Plugin* plugin, cons
     if (plugin) device_ = choose_device(*plugin, options_);
     if (device_) kind_ = device_->EpName();
     if (defaults) defaults_ = defaults(kind_);
+    if (!plugin && name_ == kCudaProvider) memory_ = &cuda_memory(options_);
     first_session_ = std::make_unique<Session>(*this, kSmallestModel, Session::Settings{.counted = false});
     if (device_) memory_ = &memory_of(*device_);
   } catch (const Ort::Exception& error) {
@@ -63,18 +65,25 @@ Provider::~Provider() {
   Lock lock;
   for (const auto& release : at_end_) release();
   first_session_.reset();
-  if (!memory_->is_host()) memory_->empty_cache();
+  try {
+    if (!memory_->is_host()) memory_->empty_cache();
+  } catch (const std::exception&) {  // A device that has failed says so at its next use.
+  }
 }
 
-void Provider::append_to(Ort::SessionOptions& session) const {
+void Provider::share_stream() {
+  if (device_ && !memory_->is_host() && !memory_->stream) memory_->stream = Stream::of(*device_);
+  shares_stream_ = true;
+}
+
+void Provider::append_to(Ort::SessionOptions& session, const Options& own) const {
   std::unordered_map<std::string, std::string> options(options_.begin(), options_.end());
+  options.insert(own.begin(), own.end());
   options.insert(defaults_.begin(), defaults_.end());
   if (device_) {
     session.AppendExecutionProvider_V2(environment(), {*device_}, options);
-  } else if (name_ == "CUDAExecutionProvider") {
-    Ort::CUDAProviderOptions cuda;
-    cuda.Update(options);
-    session.AppendExecutionProvider_CUDA_V2(*cuda);
+  } else if (name_ == kCudaProvider) {
+    append_cuda(session, {options.begin(), options.end()}, *memory_);
   } else if (name_ == "TensorrtExecutionProvider") {
     Ort::TensorRTProviderOptions tensorrt;
     tensorrt.Update(options);

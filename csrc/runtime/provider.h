@@ -34,8 +34,14 @@ class Provider {
   bool is_cpu() const { return name_ == kCpuProvider; }
   Memory& memory() const { return *memory_; }
 
-  // Makes a session prefer this provider, and leave the rest to ORT's CPU provider.
-  void append_to(Ort::SessionOptions& options) const;
+  // Makes a session prefer this provider, and leave the rest to ORT's CPU provider. The options `own` to the
+  // session come between the user's and the defaults.
+  void append_to(Ort::SessionOptions& session, const Options& own = {}) const;
+
+  // Has its later sessions leave their work running on the stream of its memory, if it can have one.
+  void share_stream();
+  // Null if its sessions finish their work before they return.
+  Stream* stream() const { return shares_stream_ ? memory_->stream.get() : nullptr; }
 
   // Has `release` called, with the Lock, when this instance ends: its sessions must end first.
   void at_end(std::function<void()> release) { at_end_.push_back(std::move(release)); }
@@ -51,6 +57,7 @@ class Provider {
   Options options_, defaults_;
   std::optional<Ort::ConstEpDevice> device_;
   Memory* memory_ = &Memory::host();
+  bool shares_stream_ = false;
   std::unique_ptr<Session> first_session_;
   std::vector<std::function<void()>> at_end_;
 };

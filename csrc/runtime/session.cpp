@@ -55,10 +55,15 @@ void release_free_pages(const std::vector<Ort::Value>& constants) {
   malloc_trim(0);
 }
 
+bool is_for_host(const OrtValue* output) {
+  return !output ||
+         Ort::ConstValue(output).GetTensorMemoryInfo().GetDeviceType() == OrtMemoryInfoDeviceType_CPU;
+}
+
 }  // namespace
 
 Session::Session(const Provider& provider, std::string_view model, Settings settings)
-    : settings_(std::move(settings)) {
+    : memory_(provider.memory()), stream_(provider.stream()), settings_(std::move(settings)) {
   environment();
   Ort::SessionOptions options;
   // A memory pattern is kept for every shape ever seen, and offsets pointers that may be handles.
@@ -69,7 +74,7 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   options.AddConfigEntry("session.use_env_allocators", "1");
   options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
   if (!settings_.kernel_domain.empty()) options.Add(kernels_ = kernels_for(model, settings_.kernel_domain));
-  provider.append_to(options);
+  provider.append_to(options, settings_.options);
   if (!settings_.constants.empty()) add_constants(options, settings_);
   // Its weights are not counted as data.
   was_long_ = !settings_.optimizers.empty() || !settings_.constants.empty();
@@ -84,9 +89,19 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   }
   footprint_ = kBytesOfSession + node_count_ * kBytesOfNode;
   total_footprint_ += footprint_;
+  has_own_threads_ = !provider.is_cpu() && memory_.is_host() && !provider_nodes_.empty();
+}
+
+Session::~Session() {
+  total_footprint_ -= footprint_;
+  try {
+    if (stream_) stream_->wait();
+  } catch (const std::exception&) {  // A device that has failed says so at its next use.
+  }
 }
 
 void Session::create(const Provider& provider, std::string_view model, Ort::SessionOptions& options) {
+  memory_.wait();  // Its constants may be copied to memory that a run has just freed.
   std::optional<Unlocked> unlocked;
   if (provider.is_thread_safe) unlocked.emplace();
   WithoutGil without_gil;
@@ -102,6 +117,7 @@ void Session::count_nodes(const Provider& provider) {
   stats().sessions_created += settings_.counted;
   for (const auto& part : session_.GetEpGraphAssignmentInfo()) {
     bool left = !provider.is_cpu() && part.GetEpName() == kCpuProvider;
+    joins_nodes_ |= !left && part.GetNodes().size() > 1;
     for (const auto& node : part.GetNodes()) {
       ++(left ? cpu_nodes_ : provider_nodes_)[node.GetOperatorType()];
       (left ? stats().cpu_nodes : stats().provider_nodes)[node.GetOperatorType()] += settings_.counted;
@@ -117,7 +133,10 @@ void Session::count_as_left_to_cpu() {
   std::swap(provider_nodes_, cpu_nodes_);
 }
 
-bool Session::is_large(size_t nbytes) const { return nbytes > kLargeRunBytes || was_long_; }
+// The pool would only spin against a provider that computes on the host's processors.
+bool Session::is_large(size_t nbytes) const {
+  return !has_own_threads_ && (!stream_ || !cpu_nodes_.empty()) && (nbytes > kLargeRunBytes || was_long_);
+}
 
 void Session::run(std::span<const char* const> input_names, const OrtValue* const* inputs,
                   std::span<const char* const> output_names, OrtValue** outputs, size_t nbytes) const {
@@ -137,9 +156,18 @@ void Session::run_unwatched(std::span<const char* const> input_names, const OrtV
     Ort::ThrowOnError(Ort::GetApi().Run(session_, given, input_names.data(), inputs, input_names.size(),
                                         output_names.data(), output_names.size(), outputs));
   };
-  if (NodeTimer* timer = NodeTimer::active()) return timer->time(run_with);
+  NodeTimer* timer = NodeTimer::active();
+  if (timer || !stream_) memory_.wait();
+  if (timer) return timer->time(run_with);
   auto start = std::chrono::steady_clock::now();
-  run_with(options);
+  if (stream_) {
+    // What the CPU provider's nodes hand over may be overwritten by the next run.
+    const bool host_has_part =
+        !cpu_nodes_.empty() || std::any_of(outputs, outputs + output_names.size(), is_for_host);
+    stream_->run(run_with, /*waits=*/host_has_part);
+  } else {
+    run_with(options);
+  }
   const auto work = std::chrono::steady_clock::now() - start - node_count_ * kOverheadOfNode;
   was_long_.store(work > kLongRun, std::memory_order_relaxed);
 }

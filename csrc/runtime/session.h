@@ -26,14 +26,16 @@ class Session {
     // The data of the model's external initializers, which must outlive the session.
     std::vector<std::string> constant_names;
     std::vector<Ort::Value> constants;
+    // The provider's defaults that differ for it.
+    Options options;
   };
 
   // Needs the Lock, which it lets go meanwhile if the provider allows.
   Session(const Provider& provider, std::string_view model, Settings settings);
-  ~Session() { total_footprint_ -= footprint_; }
+  ~Session();
 
   // An output that is null is allocated by ORT, on the host. `nbytes` is about how much data goes in and out.
-  // Threads may run one session at once.
+  // Threads may run one session at once. Outputs in a provider's memory may be left to its stream.
   void run(std::span<const char* const> input_names, const OrtValue* const* inputs,
            std::span<const char* const> output_names, OrtValue** outputs, size_t nbytes) const;
 
@@ -47,6 +49,8 @@ class Session {
   // The ONNX nodes that the provider took, and those that it left to ORT's CPU provider.
   const Counts& provider_nodes() const { return provider_nodes_; }
   const Counts& cpu_nodes() const { return cpu_nodes_; }
+  // Whether the provider compiled several of its nodes into one.
+  bool joins_nodes() const { return joins_nodes_; }
 
   // The first few warnings that were logged while it was created, one in each line. A provider may say only
   // there why it declines a node. Empty on the CPU provider.
@@ -64,6 +68,9 @@ class Session {
   static inline std::atomic<size_t> total_footprint_{0};
   int64_t node_count_ = 0;
   size_t footprint_ = 0;
+  Memory& memory_;
+  Stream* stream_;
+  bool joins_nodes_ = false, has_own_threads_ = false;
   Settings settings_;
   Ort::CustomOpDomain kernels_{nullptr};
   Ort::Session session_{nullptr};

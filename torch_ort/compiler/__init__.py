@@ -2,6 +2,6 @@
 
 from .diagnose import diagnose
 from .outline import compile_outline, parameter_kinds
-from .plan import compile_plan
+from .plan import compile_plan, review
 
-__all__ = ["compile_outline", "compile_plan", "diagnose", "parameter_kinds"]
+__all__ = ["compile_outline", "compile_plan", "diagnose", "parameter_kinds", "review"]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -17,6 +19,9 @@ from ..passes.constants import Frozen
 from ..passes.draft import Draft, Sizes
 from ..targets import Target, target_of
 from .pipeline import passes_for, run_passes
+
+# After this many graphs for the same ops, no more is assumed of their scalars.
+_GUESSING_GRAPHS = 2
 
 
 @dataclass
@@ -48,6 +53,8 @@ class Model:
     """The only ones of ORT's optimizers that may run."""
     kernel_domain: str
     """The domain of our kernels, or "" if it has none of them."""
+    options: dict[str, str]
+    """The provider's defaults that differ for it."""
 
 
 @dataclass
@@ -61,23 +68,60 @@ class Plan:
     """The slots that are worth making constants."""
     may_need_fixed_sizes: bool
     """Whether to ask again, with fixed sizes, if ORT refuses a model."""
+    has_fixed_sizes: bool
+    needs_fixed_sizes: bool
+    gains_by_fixed_sizes: bool
+    objection: str
+    """Why nodes are kept away from the provider, if any are."""
 
 
-def compile_plan(recording: Recording, provider: _C.Provider, frozen: Frozen, sizes: int) -> Plan:
-    """The plan that runs `recording` on `provider`, with the storages in `frozen` slots as constants."""
-    target = target_of(provider)
+def compile_plan(recording: Recording, provider: _C.Provider, frozen: Frozen, sizes: int, built: int) -> Plan:
+    """The plan that runs `recording` on `provider`, with the storages in `frozen` slots as constants.
+
+    `built` says how many graphs the same ops have had, for other sizes or scalars.
+    """
+    target, count = target_of(provider), len(recording.records)
     trace = Trace(recording, target.is_addressable)
-    weights = {trace.inputs[value].slot for value in trace.weights()} if target.gains_by_constants else set()
-    weights -= {write.slot for write in trace.writes}
+    weights = _worth_freezing(trace, target, provider)
     graph = Draft(trace.g, trace.outputs(), trace.inputs, trace.whole_writes())
-    graph.provider, graph.take = provider, target.take
-    graph.frozen, graph.sizes = frozen, Sizes(sizes)
+    graph.provider, graph.take, graph.frozen = provider, target.take, frozen
+    graph.has_kernel = functools.partial(target.has_kernel, provider) if target.computes_halves else None
+    most_fixed = target.most_fixed_graphs(provider, count)
+    graph.sizes = Sizes.FIXED if built < most_fixed else Sizes(sizes)
+    graph.may_guess = sizes == Sizes.SYMBOLIC and count > 1 and (bool(frozen) or built < _GUESSING_GRAPHS)
+    graph.has_checks = trace.failed is not None
+    graph.allows_tf32_products = all(r.description.allows_tf32_products for r in recording.records)
+    graph.allows_tf32_convolutions = all(r.description.allows_tf32_convolutions for r in recording.records)
     run_passes(graph, passes_for(target))
     models, values = _models(graph, target)
     code = trace.g.symbols.compile([])
     return Plan(
-        code, _ports(trace, graph, code, values), models, sorted(weights), target.may_need_fixed_sizes
+        code,
+        _ports(trace, graph, code, values),
+        models,
+        weights,
+        target.may_need_fixed_sizes and not graph.has_fixed_sizes,
+        graph.has_fixed_sizes,
+        target.needs_fixed_sizes(provider),
+        most_fixed > 0,
+        graph.objection,
     )
+
+
+def review(provider: _C.Provider, nodes: tuple[dict[str, int], ...], objection: str, log: bytes) -> str:
+    """A warning, if a new graph shows that `provider` takes little of the work."""
+    taken, left = nodes
+    return target_of(provider).review.note(taken, left, objection, log.decode(errors="replace"))
+
+
+def _worth_freezing(trace: Trace, target: Target, provider: _C.Provider) -> list[int]:
+    """The slots of the weights that the graph only reads. If there is no room for all, of the smallest."""
+    if not target.gains_by_constants:
+        return []
+    sizes = {trace.inputs[value].slot: hint(value.numel) * value.dtype.itemsize for value in trace.weights()}
+    slots = sorted(sizes.keys() - {write.slot for write in trace.writes}, key=lambda s: (sizes[s], s))
+    totals = itertools.accumulate(sizes[slot] for slot in slots)
+    return sorted(s for s, total in zip(slots, totals, strict=True) if target.has_room_for(provider, total))
 
 
 def _models(graph: Draft, target: Target) -> tuple[list[Model], list[Value]]:
@@ -93,14 +137,15 @@ def _models(graph: Draft, target: Target) -> tuple[list[Model], list[Value]]:
     position = {value: i for i, value in enumerate(values)}
     models = [
         Model(
-            model_proto(part.nodes, fetched, constants).SerializeToString(),
+            model_proto(part.nodes, fetched, constants, frees_early=graph.frees_early).SerializeToString(),
             part.on_cpu,
             [position[v] for v in fed if v not in constants],
             [position[v] for v in fetched],
             [position[v] for v in fed if v in constants],
             # They pay with constant weights, and otherwise only cost time.
             list(target.optimizers) if any(v in constants for v in fed) else [],
-            target.kernel_domain if any(node.domain == target.kernel_domain for node in part.nodes) else "",
+            target.domain_of_kernels_in(part.nodes),
+            {} if part.on_cpu else dict(target.options_for(graph, part.nodes)),
         )
         for part, fed, fetched in zip(graph.parts, feeds, fetches, strict=True)
     ]

@@ -10,7 +10,7 @@ import torch
 
 from .primitive import Primitive
 from .shapes import Shape, broadcast, wrap_dim
-from .symbols import Int, Number, Sym, identity, known
+from .symbols import Int, Number, Sym, hint, identity, known
 from .value import Value
 
 OPSET = 21
@@ -208,6 +208,21 @@ class Builder:
     def nodes_for(self, outputs: Iterable[Value]) -> list[Node]:
         """The nodes that `outputs` need, in the order of their building."""
         return prune(self.nodes, outputs)
+
+
+def example_of(node: Node) -> Node:
+    """A node like `node` in a graph of its own, with the sizes and numbers that this has now."""
+    g = Builder()
+
+    def example(value: Value) -> Value:
+        shape = list(map(hint, value.shape))
+        if value.numbers is None:
+            return g.value(value.dtype, shape)
+        return g.numbers(map(hint, value.numbers), value.dtype, shape)
+
+    copy = Node(node.op, [None if v is None else example(v) for v in node.inputs], node.attrs, node.domain)
+    g.add(copy, [(value.dtype, list(map(hint, value.shape))) for value in node.outputs])
+    return copy
 
 
 def prune(nodes: Sequence[Node], outputs: Iterable[Value]) -> list[Node]:

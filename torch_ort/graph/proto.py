@@ -58,7 +58,7 @@ def node_proto(node: Node) -> NodeProto:
     return proto
 
 
-def _describe(info: ValueInfoProto, value: Value) -> None:
+def _describe(info: ValueInfoProto, value: Value, suffix: str = "") -> None:
     info.name = value.name
     tensor = info.type.tensor_type
     tensor.elem_type = ELEMENT_TYPES[value.dtype]
@@ -66,15 +66,22 @@ def _describe(info: ValueInfoProto, value: Value) -> None:
         tensor.shape.SetInParent()
         for size in value.shape:
             if isinstance(size, Sym):
-                tensor.shape.dim.add().dim_param = f"s{size.id}"
+                tensor.shape.dim.add().dim_param = f"s{size.id}{suffix}"
             else:
                 tensor.shape.dim.add().dim_value = size
 
 
 def model_proto(
-    nodes: Sequence[Node], outputs: Sequence[Value], external: Collection[Value] = (), opset: int = OPSET
+    nodes: Sequence[Node],
+    outputs: Sequence[Value],
+    external: Collection[Value] = (),
+    opset: int = OPSET,
+    frees_early: bool = False,
 ) -> ModelProto:
-    """The model of `nodes`. `external` values are initializers whose data is given to the session."""
+    """The model of `nodes`. `external` values are initializers whose data is given to the session.
+
+    ORT keeps a dead temporary for the next whose sizes have the same names. With `frees_early`, none has.
+    """
     model = ModelProto(ir_version=10, producer_name="torch_ort")
     for domain in sorted({"", *(node.domain for node in nodes)}):
         model.opset_import.add(domain=domain, version=1 if domain else opset)
@@ -98,7 +105,7 @@ def model_proto(
         graph.node.append(node_proto(node))
         for value in node.outputs:
             if value not in returned and value.has_shape:
-                _describe(graph.value_info.add(), value)
+                _describe(graph.value_info.add(), value, value.name if frees_early else "")
     for value in outputs:
         _describe(graph.output.add(), value)
     return model

@@ -299,6 +299,11 @@ def select(condition: Number, a: Number, b: Number) -> Any:
     return test.symbols.formula("select", (test, x, y), x.hint if test.hint else y.hint)
 
 
+def likeness(x: Number) -> object:
+    """The same for numbers that are equal now. It adds no guard, and only finds those worth one."""
+    return repr(hint(x))
+
+
 def identity(x: Number) -> object:
     """A hashable stand-in for `x` that adds no guard."""
     x = known(x)

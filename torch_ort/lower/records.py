@@ -42,6 +42,8 @@ class Description:
     results: list[TensorType | None]
     """What PyTorch's shape rule gave, if the op uses one."""
     may_approximate: bool
+    allows_tf32_products: bool = False
+    allows_tf32_convolutions: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,7 +37,7 @@ class Sizes(enum.IntEnum):
     VARYING = 1
     """Only what it must: such guards have kept refusing runs."""
     FIXED = 2
-    """All of them: the provider has refused symbols."""
+    """All of them: the provider refuses symbols, or gains by that."""
 
 
 class Taker(Protocol):
@@ -66,16 +66,36 @@ class Draft(EditableGraph):
         self.frozen: Frozen = {}
         """The storages that may become constants."""
         self.sizes = Sizes.SYMBOLIC
+        self.may_guess = False
+        """Whether it may take scalars to stay as they are, or equal. Not once such guesses have failed."""
+        self.has_checks = False
+        self.allows_tf32_products = self.allows_tf32_convolutions = False
+        """Whether PyTorch's settings for CUDA did at each of its calls."""
         self.take: Taker = lambda graph, primitive: None
+        self.has_kernel: Callable[[Node], bool] | None = None
+        """Whether the provider has one for a node, if its target `computes_halves` and so asks."""
         # What passes decide:
+        self.objection = ""
+        """Why nodes are kept away from the provider, if any are."""
         self.constants = Constants(self.inputs, {})
         self.parts: list[Part] = []
+        self.frees_early = False
+        """Whether ORT is kept from holding dead temporaries for later use."""
         self.in_place: set[Value] = set()
         """The outputs that are computed in the memory that they replace."""
         self.grown: dict[int, Growth] = {}
         """By the position of an output."""
         self.codes: dict[Value, Sequence[Int]] = {}
         """Inputs that may be given with four bits for each element, and their shapes with eight."""
+
+    @property
+    def has_fixed_sizes(self) -> bool:
+        return self.sizes is Sizes.FIXED
+
+    def results_of(self, primitive: Primitive) -> list[Value]:
+        """The values that a primitive in the graph has there, even if edits have changed its operands."""
+        users = self.users(primitive.operands[0])
+        return next(node.outputs for node in users if node.primitive is primitive)
 
     def input_like(self, value: Value, unknown_dim: int) -> Value:
         """Another input from where `value` is, for a storage that may be held in another form."""

@@ -45,12 +45,15 @@ _available: dict[object, bool] = {}
 def legalize(graph: Draft) -> None:
     """Puts casts around each node that has no kernel. Raises `Unsupported` if no wider type has one.
 
-    The kernels are those of ORT's CPU provider, which runs whatever another provider declines.
+    The provider's known kernels come first, then those of ORT's CPU provider, which runs what it declines.
     """
     for node in graph.nodes:
-        if node not in graph or _has_kernel(node):
+        if node not in graph or _runs_anywhere(node):
             continue
-        wide = next(filter(_has_kernel, _widenings(graph.g, node)), None)
+        wide = next(filter(graph.has_kernel, _forms(graph, node)), None) if graph.has_kernel else None
+        wide = wide or next(filter(_cpu_has_kernel, _forms(graph, node)), None)
+        if wide is node:
+            continue
         if wide is None:
             raise Unsupported(f"ONNX Runtime has no {node.op} for {[v.dtype for v in node.operands]}")
         graph.replace_node(node, list(map(Value.cast, wide.outputs, [value.dtype for value in node.outputs])))
@@ -60,8 +63,17 @@ def is_float32(node: Node) -> bool:
     return all(v.dtype == torch.float32 for v in (*node.operands[:1], node.outputs[-1]))
 
 
-def _has_kernel(node: Node) -> bool:
-    if node.domain or node.op in ("Cast", "Reshape", "Identity") or is_float32(node):
+def _runs_anywhere(node: Node) -> bool:
+    return bool(node.domain) or node.op in ("Cast", "Reshape", "Identity") or is_float32(node)
+
+
+def _forms(graph: Draft, node: Node) -> Iterator[Node]:
+    yield node
+    yield from _widenings(graph.g, node)
+
+
+def _cpu_has_kernel(node: Node) -> bool:
+    if is_float32(node):
         return True
     dtypes = tuple(None if v is None else v.dtype for v in (*node.inputs, *node.outputs))
     # ORT accepts float16 for every op, but then fails in some and skips roundings between others.

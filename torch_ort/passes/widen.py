@@ -8,9 +8,11 @@ from .draft import Draft
 
 
 def widen(graph: Draft) -> None:
-    """Casts the operands of each such node, and rounds its results."""
+    """Casts the operands of each such node that the provider has no kernel for, and rounds its results."""
     for node in graph.nodes:
         if any(value.dtype in HALVES for value in node.operands) and rounds_once(node) and node in graph:
+            if node.primitive is None and graph.has_kernel and graph.has_kernel(node):
+                continue
             # A primitive may read a transposed operand as it lies.
             cast = _cast_as_stored if node.primitive else _cast
             results = graph.g.rebuilt(node, list(map(cast, node.operands)), torch.float32)

@@ -36,12 +36,16 @@ class Convolution(Primitive):
         counts = self.window.counts([size + (after - before) for size, before, after in edges])
         return [(self.x.dtype, (self.x.shape[0], self.weight.shape[0], *counts))]
 
+    def as_conv(self, g: Builder) -> Value:
+        pads = [*self.window.padding, *self.end_padding]
+        attributes: dict[str, Any] = self.window.attributes | {"pads": pads}
+        return g.op("Conv", *self.operands, shape=self.results()[0][1], group=self.groups, **attributes)
+
     def expand(self, g: Builder) -> Value:
         window, groups, ((dtype, shape),) = self.window, self.groups, self.results()
         if dtype == torch.float32:
-            attributes: dict[str, Any] = window.attributes | {"pads": [*window.padding, *self.end_padding]}
-            return g.op("Conv", *self.operands, shape=shape, group=groups, **attributes)
-        # ORT has Conv for no other dtype.
+            return self.as_conv(g)
+        # ORT's CPU provider has Conv for no other dtype.
         filters, padded = (
             _by_group(self.weight, 0, groups),
             pad_planes(self.x, window.padding, self.end_padding),

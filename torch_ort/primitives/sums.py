@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from ..graph import Builder, Int, Primitive, Type, Value
+from ..graph import Builder, Int, Primitive, Type, Value, holds
 from ..graph.shapes import volume, wrap_dim
 
 Dims = Sequence[int] | None
 """All dims if None, none if empty."""
 
 _WHOLE_IN_FLOAT32 = 2**24
+_LONGEST_STAGE, _BLOCK = 1024, 128
 
 
 def axes_of(x: Value, dims: Dims) -> list[int]:
@@ -67,10 +68,36 @@ class Sum(Primitive):
 
         return in_stored_order(reduce, self.x, self.axes, self.keepdim)
 
+    def in_stages(self) -> Value:
+        """The same with no float64: each stage adds too few terms for its error to grow."""
+
+        def reduce(x: Value, axes: list[int], keepdim: bool) -> Value:
+            terms = x * x if self.squares else x
+            if holds(count(x, axes) <= _LONGEST_STAGE):
+                return terms.reduce("ReduceSum", axes, keepdim)
+            for axis in reversed(axes):
+                terms = _staged_sum(terms, axis)
+            return terms.reshape(reduced_shape(x, axes, keepdim))
+
+        return in_stored_order(reduce, self.x, self.axes, self.keepdim)
+
     def transposed(self, order: Sequence[int]) -> "Sum | None":
         if not self.keepdim:
             return None
         return Sum(self.x.permute(order), sorted(map(order.index, self.axes)), True, self.squares)
+
+
+def _staged_sum(x: Value, axis: int) -> Value:
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if size <= _LONGEST_STAGE:
+        return x.reduce("ReduceSum", [axis], keepdim=True)
+    blocks = size // _BLOCK
+    whole = x if size % _BLOCK == 0 else x.narrow(axis, 0, blocks * _BLOCK)
+    sums = whole.reshape([volume(before), blocks, _BLOCK, volume(after)]).reduce("ReduceSum", [2])
+    sums = _staged_sum(sums, 1).reshape([*before, 1, *after])
+    if whole is x:
+        return sums
+    return sums + x.slice(axis, blocks * _BLOCK, size).reduce("ReduceSum", [axis], keepdim=True)
 
 
 def total(x: Value, dims: Dims = None, keepdim: bool = False) -> Value:

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from .. import _C
-from ..targets import default_options, target_of
+from ..providers import acquire
+from ..targets import target_of
 
 CUDA = "CUDAExecutionProvider"
 
@@ -62,19 +63,13 @@ class Placement:
             bound = _C.provider_of(self._number)
             options = self._options_for(bound.name)
             self._follows_index = not options
-            return (
-                _C.acquire_provider(bound.name, bound.options | options, default_options)
-                if options
-                else bound
-            )
+            return acquire(bound.name, bound.options | options) if options else bound
         if CUDA not in (available := _C.available_providers()):
             raise RuntimeError(
                 f"cuda:{self._number} needs {CUDA}, and this ONNX Runtime has only {', '.join(available)}. "
                 "Install onnxruntime-gpu in place of onnxruntime, or use the device 'cpu'."
             )
-        return _C.acquire_provider(
-            CUDA, {"device_id": str(self._number)} | self._options_for(CUDA), default_options
-        )
+        return acquire(CUDA, {"device_id": str(self._number)} | self._options_for(CUDA))
 
     def _options_for(self, provider: str) -> dict[str, str]:
         bare = {key: value for key, value in self._options.items() if not isinstance(value, Mapping)}

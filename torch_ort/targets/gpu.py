@@ -1,0 +1,81 @@
+"""What the providers of GPUs share: memory of their own, one stream, and a kernel for each node."""
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .. import _C
+from ..graph import HALVES, Node, Primitive, Value
+from ..passes.draft import Draft, Pass
+from ..passes.in_place import update_in_place
+from ..passes.numbers import pack_scalars, share_scalars
+from ..passes.ordering import order_for_memory
+from ..primitives.attention import Attention, PlainAttention
+from ..primitives.convolution import Convolution
+from ..primitives.matrix_products import BatchProduct, Linear
+from ..primitives.norms import LayerNorm, RmsNorm
+from ..primitives.softmax import Softmax
+from ..primitives.sums import Sum
+from . import whole_ops
+from .generic import Target
+
+# Each gives a primitive's results from one node, and perhaps moves around it.
+_ONE_NODE: dict[type[Primitive], Callable[[Draft, Any], Value | Sequence[Value] | None]] = {
+    **dict.fromkeys([Linear, BatchProduct, Softmax], lambda graph, p: p.expand(graph.g)),
+    Convolution: lambda graph, p: p.as_conv(graph.g) if p.x.is_float else None,
+    LayerNorm: whole_ops.layer_norm,
+    RmsNorm: whole_ops.rms_norm,
+    Attention: whole_ops.attention,
+    PlainAttention: whole_ops.plain_attention,
+}
+_CORES = {"Gemm", "MatMul", "Softmax", "Conv", "LayerNormalization", "SimplifiedLayerNormalization"}
+_CORES |= {"MultiHeadAttention"}
+
+
+class Gpu(Target):
+    """A subclass's kernels are right in every dtype that they take, and elementwise ones work in place."""
+
+    computes_halves = True
+
+    def __init__(self, provider: _C.Provider) -> None:
+        super().__init__(provider)
+        _C.share_stream(provider)
+
+    def trusts(self, provider: _C.Provider, dtype: torch.dtype) -> bool:
+        return True
+
+    def take(self, graph: Draft, primitive: Primitive) -> Value | Sequence[Value] | None:
+        if isinstance(primitive, Sum) and primitive.x.dtype not in HALVES:
+            return primitive.in_stages()
+        build = _ONE_NODE.get(type(primitive))
+        if build is None or (results := build(graph, primitive)) is None:
+            return None
+        core = _core_of(results if isinstance(results, Value) else results[0])
+        return results if self.has_kernel(graph.provider, core) else None
+
+    def objection(self, graph: Draft, node: Node, on_provider: Container[Node | None]) -> str:
+        return ""
+
+    def passes(self) -> list[Pass]:
+        return [share_scalars, pack_scalars, *super().passes(), update_in_place, order_for_memory]
+
+
+class TestProviderAsGpu(Gpu):
+    """The test provider, when it is told to take every op."""
+
+    __test__ = False
+
+    @classmethod
+    def serves(cls, kind: str, options: Mapping[str, str]) -> bool:
+        return kind == "TestExecutionProvider" and options.get("all_ops", "0").lower() not in ("0", "false")
+
+
+def _core_of(result: Value) -> Node:
+    """The nearest node behind `result` that does the work."""
+    nodes = [result.node]
+    for node in nodes:
+        if node is not None and node.op in _CORES:
+            return node
+        nodes += [value.node for value in reversed(node.operands)] if node else []
+    raise AssertionError(f"{result} comes of none of {_CORES}")
