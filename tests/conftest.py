@@ -4,6 +4,7 @@ from pathlib import Path
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("TORCH_ORT_VERIFY", "1")
+os.environ.setdefault("TORCH_ORT_CACHE", "0")
 
 import pytest
 import torch

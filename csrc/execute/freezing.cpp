@@ -16,7 +16,7 @@ constexpr int64_t kLeastPatience = 2, kRunsToRepay = 100;
 constexpr int64_t kMostRefusals = 4;
 // A provider keeps its own copy of a constant. So weights of more bytes than this are in one executable only,
 // which gives way to another that has run this often, and over twice as often as itself.
-constexpr size_t kMostBytesHeldTwice = 4 << 20;
+constexpr size_t kMostBytesHeldTwice = 1 << 20;
 constexpr int64_t kLeastWaitForHolders = 3;
 
 auto& all_frozen = *new std::vector<std::weak_ptr<Frozen>>;

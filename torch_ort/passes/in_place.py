@@ -9,7 +9,7 @@ from .draft import Draft
 from .split import HEAVY
 
 # A provider gives the result of these the memory of their operand.
-_ALIASES = ("Reshape", "Identity")
+_ALIASES = ("Reshape", "Identity", "Squeeze", "Unsqueeze", "Flatten")
 
 
 def update_in_place(graph: Draft) -> None:

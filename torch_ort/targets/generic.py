@@ -25,7 +25,7 @@ _Fact = TypeVar("_Fact")
 FOLDING = ("ConstantFolding",)
 # All the layers of a model share the graphs of a lone op. csrc/execute/repeats.cpp has room for a few more.
 _FIXED_GRAPHS_OF_OP, _FIXED_GRAPHS_OF_SEQUENCE = 56, 8
-_SMALL_CONSTANTS = 4 << 20
+_SMALL_CONSTANTS = 1 << 20
 
 
 class Target:

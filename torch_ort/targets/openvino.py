@@ -1,44 +1,60 @@
 """Intel's OpenVINO, as a plugin or built in."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+import torch
 
 from .. import _C
-from ..passes.draft import Pass
+from ..graph import Node, Primitive, Value
+from ..passes.draft import Draft, Pass
 from ..passes.nans import keeping_nan
 from ..passes.numbers import share_scalars
 from ..passes.sizes import fix_scalars
+from ..primitives.attention import Attention
 from ..primitives.indices import CheckedIndex
+from ..primitives.norms import LayerNorm
 from ..primitives.random import Chance, Uniform
+from ..primitives.sums import Sum
+from . import model_cache, whole_ops
 from .generic import Target
 
-_LOSE_NAN = (
-    "Relu",
-    "Clip",
-    "Max",
-    "Min",
-    "Exp",
-    "Greater",
-    "GreaterOrEqual",
-    "Softmax",
-    "LogSoftmax",
-    "Cast",
-)
+_LOSE_NAN = ("Relu", "Clip", "Max", "Min", "Exp", "Softmax", "LogSoftmax")
+_TAKE_NAN_WRONGLY = ("Greater", "GreaterOrEqual", "Cast")
+
+
+def _configured(**settings: str) -> Mapping[str, str]:
+    """Unless told so, its plugin computes float32 in 16 bits on hardware that can."""
+    exact = settings | {"INFERENCE_PRECISION_HINT": "f32"}
+    return {"load_config": json.dumps({"CPU": exact, "GPU": exact, "NPU": settings})}
 
 
 class OpenVino(Target):
     providers = ("OpenVINO",)
+    options = _configured()
     gains_by_fixed_sizes = True
     left_to_our_kernels = (CheckedIndex, Chance, Uniform)
 
-    @classmethod
-    def default_options(cls, library: str, given: Mapping[str, str]) -> Mapping[str, str]:
-        # Unless told so, its plugin computes float32 in 16 bits on hardware that can.
-        settings = {"INFERENCE_PRECISION_HINT": "f32"}
-        return {"load_config": json.dumps({"CPU": settings, "GPU": settings})}
+    def options_for(self, graph: Draft, nodes: Sequence[Node]) -> Mapping[str, str]:
+        constant_bytes = sum(int(v.numel) * v.dtype.itemsize for v in graph.constants.inputs)
+        is_plugin = bool(_C.plugin_of(graph.provider.name)[0])
+        # The built-in provider files a model under a name that does not depend on its weights.
+        may_cache = constant_bytes <= (model_cache.MOST_BYTES // 2 if is_plugin else 0)
+        folder = model_cache.folder_for("openvino") if may_cache else None
+        return _configured(CACHE_DIR=str(folder)) if folder else {}
 
     def needs_fixed_sizes(self, provider: _C.Provider) -> bool:
         return False
 
+    def take(self, graph: Draft, primitive: Primitive) -> Value | Sequence[Value] | None:
+        if primitive.operands[0].dtype == torch.float32:
+            if isinstance(primitive, Sum):
+                return primitive.in_stages()
+            if isinstance(primitive, LayerNorm) and whole_ops.only_first_is_used(graph, primitive):
+                return whole_ops.layer_norm(graph, primitive)
+            if isinstance(primitive, Attention):
+                return whole_ops.attention_by_softmax(graph, primitive)
+        return super().take(graph, primitive)
+
     def passes(self) -> list[Pass]:
-        return [fix_scalars, share_scalars, keeping_nan(*_LOSE_NAN), *super().passes()]
+        return [fix_scalars, share_scalars, keeping_nan(*_LOSE_NAN, *_TAKE_NAN_WRONGLY), *super().passes()]

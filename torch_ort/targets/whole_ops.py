@@ -64,6 +64,24 @@ def attention(graph: Draft, p: Attention) -> Sequence[Value] | None:
     return [y, graph.results_of(p)[1]]
 
 
+def attention_by_softmax(graph: Draft, p: Attention) -> Sequence[Value] | None:
+    """Two products around a plain Softmax, which a provider that compiles knows for attention."""
+    if not only_first_is_used(graph, p) or not same(p.query.shape[:2], p.key.shape[:2]):
+        return None
+    if not holds(p.scale > 0) or (p.is_causal and p.mask is not None):
+        return None
+    g, scores = graph.g, p.query @ p.key.transpose() * p.scale
+    if p.is_causal:
+        rows, columns = (g.arange(n) for n in scores.shape[2:])
+        scores = g.where(columns <= rows.unsqueeze(1), scores, -math.inf)
+    elif p.mask is not None:
+        scores += _four_dims(p.mask)
+    y = (g.op("Softmax", scores, axis=3) @ p.value).permute(BY_POSITION)
+    if p.mask is not None:
+        y = g.where(sees_a_key(p.mask).permute(BY_POSITION), y, 0)
+    return [y, graph.results_of(p)[1]]
+
+
 def plain_attention(graph: Draft, p: PlainAttention) -> Value | None:
     """In 16 bits the ops round after each step, and a mask of their lowest number then hides the scores."""
     if p.rounding in HALVES or (p.mask is not None and not p.mask.is_float) or not holds(p.scale > 0):
