@@ -1,4 +1,4 @@
-"""`python -m torch_ort info` and `python -m torch_ort check`."""
+"""`python -m torch_ort` and its commands: `info`, `check` and `replay`."""
 
 import argparse
 import platform
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 
 import torch_ort
-from torch_ort.testing.conformance import command, results
+from torch_ort.testing.conformance import command, replay, results
 from torch_ort.testing.conformance.case import UsageError
 
 
@@ -40,6 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     check = commands.add_parser("check", help="compare a provider with cpu on PyTorch's own test samples")
     check.set_defaults(run=command.check)
     command.add_arguments(check)
+    again = commands.add_parser("replay", help="run the graphs of a failure that `check` has saved")
+    again.set_defaults(run=replay.replay)
+    replay.add_arguments(again)
     arguments = parser.parse_args(argv)
     try:
         return arguments.run(arguments)

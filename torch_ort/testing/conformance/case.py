@@ -6,6 +6,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+
 from .. import STAGES
 
 ALONE, FUSED, FROZEN = STAGES
@@ -21,16 +23,35 @@ SUITES = (
     "modules",
     "optimizers",
 )
+DEFAULT_SUITES = ("forward", "special")
+PRECISIONS = ("float16", "bfloat16")
 DTYPES = (
     *("float32", "float64", "float16", "bfloat16"),
     *("int64", "int32", "int16", "int8", "uint8", "bool", "complex64"),
 )
 ANY_DTYPE = "any"  # Error inputs choose their own dtypes.
+AND = " and "  # Joins the labels of cases that run in one graph.
 
 
 class Tolerance(NamedTuple):
     rtol: float = 0.0
     atol: float = 0.0
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """What the user asks for in place of the usual tolerance."""
+
+    precision: str | None = None
+    rtol: float | None = None
+    atol: float | None = None
+
+    @property
+    def dtype(self) -> torch.dtype | None:
+        return getattr(torch, self.precision) if self.precision else None
+
+    def __str__(self) -> str:
+        return " ".join(f"--{name} {value}" for name, value in vars(self).items() if value is not None)
 
 
 class Special(Enum):
@@ -77,10 +98,24 @@ class Settings:
     samples: int | None = None
     repeat: int = 1
     threads: int = 1
-    timeout: float = 120.0
+    timeout: float = 120
     verbose: bool = False
     jobs: int = 1
     last_stage: str = FROZEN
+    seed: int = 0
+    case: str | None = None
+    """The label of the only case to run."""
+    accuracy: Accuracy = Accuracy()
+    log: str | None = None
+
+
+class Setup(NamedTuple):
+    """The provider as a worker has bound it."""
+
+    provider: str
+    options: dict[str, str]
+    """With those that torch_ort adds."""
+    versions: dict[str, str]
 
 
 class UsageError(Exception):

@@ -84,9 +84,12 @@ def select(
     fraction: float,
     seed: int,
     shuffle: bool,
+    with_variants: bool = True,
 ) -> list[Task]:
     databases = {name: _load(name) for name in dict.fromkeys(SUITES[suite].database for suite in suites)}
     chosen = _match({name: info for db in databases.values() for name, info in db.items()}, patterns)
+    if not with_variants and chosen.issuperset(patterns):
+        chosen = set(patterns)
     tasks = []
     for suite_name in suites:
         suite = SUITES[suite_name]

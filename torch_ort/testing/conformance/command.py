@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import json
 import secrets
+import shlex
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -12,8 +13,10 @@ from pathlib import Path
 import torch
 
 from .. import STAGES
-from . import report, results
-from .case import CPU_PROVIDER, DTYPES, SUITES, Settings, UsageError
+from . import flags, report, results
+from .case import CPU_PROVIDER, DEFAULT_SUITES, DTYPES, SUITES, Settings, UsageError
+from .flags import count
+from .worker import Worker
 
 # The arguments that decide what a run finds.
 RECORDED = (
@@ -28,27 +31,19 @@ RECORDED = (
     "threads",
     "last_stage",
 )
+# These too, but only if given, so that a report from before they existed can be resumed.
+RECORDED_IF_GIVEN = ("case", "precision", "rtol", "atol")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("provider").add_argument
-    add("--provider", default=CPU_PROVIDER, metavar="NAME", help="default: %(default)s")
-    add("--library", metavar="PATH", help="the plugin library that holds the provider")
-    add(
-        "--option",
-        dest="options",
-        type=_option,
-        action="append",
-        default=[],
-        metavar="K=V",
-        help="repeatable",
-    )
+    flags.add_provider(parser, default=CPU_PROVIDER)
 
     add = parser.add_argument_group("what to run").add_argument
     add("--ops", type=_split, default="*", metavar="PATTERN", help="comma-separated patterns of entry names")
-    for flag, choices in ("--suite", SUITES), ("--dtype", DTYPES):
-        text = f"`all`, or some of: {', '.join(choices)} (default: %(default)s)"
-        add(flag, type=_some_of(choices), default=choices[0], metavar="LIST", help=text)
+    for flag, choices, usual in ("--suite", SUITES, DEFAULT_SUITES), ("--dtype", DTYPES, DTYPES[:1]):
+        text = f"`all`, or some of: {', '.join(choices)} (default: {','.join(usual)})"
+        add(flag, type=_some_of(choices), default=usual, metavar="LIST", help=text)
+    add("--case", metavar="LABEL", help="only the case with this label, such as 'sample 3, NaN'")
     add("--samples", type=count, metavar="N", help="at most N samples of each entry")
     add("--fraction", type=fraction, default=1.0, metavar="F", help="this share of the entries")
     add("--seed", type=int, default=0, metavar="S", help="decides values, --samples and --fraction")
@@ -59,6 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=count, default=120, metavar="SECONDS", help="per case (default: %(default)s)")
     add("--resume", action="store_true", help="run only what the --json file lacks, or has as failed")
     add("--load", type=Path, nargs="+", metavar="FILE", help="run nothing: merge files written by --json")
+
+    flags.add_accuracy(parser)
+    flags.add_log(parser)
 
     add = parser.add_argument_group("output").add_argument
     add("-v", "--verbose", action="store_true", help="show each failing case")
@@ -75,10 +73,14 @@ def check(arguments: argparse.Namespace) -> int:
             results.journal_of(arguments.json).unlink()
     if arguments.markdown:
         arguments.markdown.write_text(report.markdown(found))
-    print(f"\n{report.summary(found.results)}")
-    folders = {Path(f.saved).parent for result in found.results for f in result.failures if f.saved}
-    if folders:
-        print(f"\nFailing cases are saved in {', '.join(sorted(map(str, folders)))}")
+    print(f"\n{report.summary(found)}")
+    saved = [(r.fails_run, f.saved) for r in found.results for f in r.failures if f.saved]
+    if saved:
+        print(f"\nFailing cases are saved in {', '.join(sorted({str(Path(p).parent) for _, p in saved}))}")
+    if example := next((path for fails_run, path in saved if fails_run), None):
+        print(f"To run one again: python -m torch_ort replay {shlex.quote(example)}")
+    if report.took_no_node(found):
+        print(f"\nWARNING: {report.took_no_node(found)}")
     return int(any(result.fails_run for result in found.results))
 
 
@@ -103,13 +105,18 @@ def _run(arguments: argparse.Namespace) -> results.Report:
         verbose=arguments.verbose,
         jobs=arguments.jobs,
         last_stage=arguments.last_stage,
+        seed=arguments.seed,
+        case=arguments.case,
+        accuracy=flags.accuracy(arguments),
+        log=flags.log_level(arguments),
     )
     # A provider that cannot start says so before the slow import.
-    with closing(runner.Worker([], settings)) as worker:
-        run = {name: vars(arguments)[name] for name in RECORDED}
-        found = results.Report(settings.provider, worker.versions, [run])
+    with closing(Worker(settings)) as worker:
+        given = [name for name in RECORDED_IF_GIVEN if vars(arguments)[name] is not None]
+        run = {name: vars(arguments)[name] for name in (*RECORDED, *given)}
+        found = results.Report(worker.setup.provider, worker.setup.versions, [run])
     if arguments.resume:
-        found.results = _kept(arguments.json, found)
+        found.results = _kept(arguments.json, found, is_usual_suite=arguments.suite is DEFAULT_SUITES)
     tasks = catalog.select(
         arguments.suite,
         arguments.dtype,
@@ -117,6 +124,7 @@ def _run(arguments: argparse.Namespace) -> results.Report:
         arguments.fraction,
         arguments.seed,
         bool(settings.samples),
+        with_variants=settings.case is None,
     )
     kept = {result.key for result in found.results}
     remaining = [task for task in tasks if (task.entry, task.suite, task.dtype) not in kept]
@@ -131,10 +139,12 @@ def _run(arguments: argparse.Namespace) -> results.Report:
         )
         if arguments.verbose and result.failures:
             print(report.details(result), flush=True)
+    if settings.case is not None and not any(r.cases or r.failures for r in found.results):
+        raise UsageError(f"--case: no chosen entry has a case {settings.case!r} to compare.")
     return found
 
 
-def _kept(path: Path | None, current: results.Report) -> list[results.Result]:
+def _kept(path: Path | None, current: results.Report, is_usual_suite: bool) -> list[results.Result]:
     """The results of an earlier run, stopped or finished, that need not be made again."""
     if path is None:
         raise UsageError("--resume needs --json, which names the run to resume.")
@@ -143,18 +153,14 @@ def _kept(path: Path | None, current: results.Report) -> list[results.Result]:
         return []
     earlier = results.load([source])
     runs = json.loads(json.dumps(current.runs))  # Tuples come back as lists.
+    if is_usual_suite and [run.get("suite") for run in earlier.runs] == [["forward"]]:
+        runs[0]["suite"] = ["forward"]  # All that the same command ran in torch_ort 0.1.
     if (earlier.provider, earlier.versions, earlier.runs) != (current.provider, current.versions, runs):
         raise UsageError(
             f"--resume: {source} is from a run with other arguments or versions. "
             "Write to another file, and merge the two with --load."
         )
     return [result for result in earlier.results if result.status not in results.FAILED]
-
-
-def count(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
-    return int(text)
 
 
 def fraction(text: str) -> float:
@@ -177,13 +183,6 @@ def _some_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
         return items
 
     return parse
-
-
-def _option(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not (key and equals):
-        raise argparse.ArgumentTypeError(f"expected K=V, not {text!r}")
-    return key, value
 
 
 def _output_file(text: str) -> Path:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.testing._comparison import default_tolerances
 
 from .case import Tolerance
+from .precision import Leeway
 from .values import is_inexact
 
 # Two correct algorithms round differently, so one may be a few times further from the truth than the other.
@@ -58,6 +59,7 @@ def value_mismatch(
     declared: Tolerance | None,
     reference: Callable[[], Tensor | None] = lambda: None,
     special: Strictness | None = None,
+    leeway: Leeway | None = None,
 ) -> Mismatch | None:
     """Says how two host tensors of one shape and dtype differ, if they do.
 
@@ -70,6 +72,7 @@ def value_mismatch(
     if is_inexact(expected):
         if declared is not None:
             tolerance = Tolerance(*map(max, default_tolerances(dtype), declared))
+            tolerance = leeway.tolerance(tolerance, expected) if leeway else tolerance
         actual, expected = _double(actual), _double(expected)
     close = _close(actual, expected, tolerance)
     zeros = _same_zeros(actual, expected, dtype, special)
@@ -95,6 +98,10 @@ def value_mismatch(
         if answer.shape == expected.shape:
             close |= _close(actual, answer.to(expected.dtype), tolerance)
             zeros |= _same_zeros(actual, answer.to(expected.dtype), dtype, special)
+    if leeway and declared is not None and (precision := leeway.precision(dtype)):
+        close |= leeway.excused(actual, expected, tolerance, precision)
+        if is_inexact(expected):  # Small numbers vanish in 16 bits, and the tolerance judges those.
+            zeros |= (expected != 0) | leeway.cancels(expected)
     if not close.all():
         allowed = f"rtol {tolerance.rtol:g}, atol {tolerance.atol:g}" if any(tolerance) else "must be exact"
         if not expected.isfinite()[~close].any():

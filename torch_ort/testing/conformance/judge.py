@@ -1,47 +1,41 @@
 """Running one task on the device. This is all that a worker process does."""
 
-import re
-import shutil
 import time
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Any
-
-import numpy as np
-import torch
 
 import torch_ort
 
 from .. import STAGES
-from .case import ALONE, CPU_PROVIDER, FROZEN, Case, Settings, Task
+from .case import ALONE, AND, CPU_PROVIDER, FROZEN, Case, Settings, Setup, Task
+from .evidence import Evidence, expected_arrays, standard_of
 from .oracle import Oracle, headline
+from .precision import narrowed, with_values
+from .rerun import Standard
 from .results import FAILED, Failure, Result, Status
-from .schedule import later_runs
+from .schedule import every_run, later_runs
 from .stages import Attempt, Run, attempt, attempt_together
-from .values import describe_call, leaves
+from .values import describe_call
+from .worker import Trail
 
 TRACEBACK_FRAMES = 8
 # An optimized session costs as much as seven ops do, before it has any.
 OPS_FROZEN_TOGETHER = 24
-AND = " and "
-
-
-def bind(settings: Settings) -> None:
-    torch.set_num_threads(settings.threads)
-    if settings.library:
-        torch_ort.register_provider_library(settings.provider, settings.library)
-    torch_ort.set_device(0, settings.provider, dict(settings.options))
+ON_CPU = "cpu"  # The stage in which PyTorch computes what is right.
 
 
 class Judge:
     """Runs a task's cases, and announces each run first, so that a crash can be put down to it."""
 
-    def __init__(self, task: Task, settings: Settings, announce: Callable[[str, str], None]) -> None:
+    def __init__(self, task: Task, settings: Settings, setup: Setup, trail: Trail) -> None:
         self._task = task
         self._settings = settings
-        self._announce = announce
+        self._setup = setup
+        self._trail = trail
+        self._announce = trail.announce
         self._result = Result(task.entry, task.suite, task.dtype)
         self._objection = "No sample applies"
         self._to_freeze: list[tuple[Case, Oracle, Run]] = []
@@ -50,35 +44,37 @@ class Judge:
     def run(self) -> Result:
         result, compared, start = self._result, 0, time.process_time()
         torch_ort.reset_stats()
+        self._trail.journal.watch(self._setup.provider)
         for sample in self._task.samples():
             cases_before = result.cases
-            self._sample(sample, compared)
+            self._sample(_chosen(sample, self._settings), compared)
             compared += result.cases > cases_before
             if compared == self._settings.samples:
                 break
         self._freeze()
         result.seconds = round(time.process_time() - start, 3)
         result.fallbacks = sorted(torch_ort.stats().fallbacks)
-        result.status = _status(result, self._settings.provider)
+        result.status = _status(result, self._setup.provider)
         result.reason = self._objection if result.status == Status.LEFT_OUT else None
         return result
 
     def _sample(self, cases: Iterable[Case], number: int) -> None:
         in_graphs = []
         for case in cases:
-            self._announce(case.label, "cpu")
-            oracle = Oracle(case, self._task.tolerance)
+            self._announce(case.label, ON_CPU)
+            oracle = Oracle(case, self._task.tolerance, self._settings.accuracy)
             if oracle.objection:
                 self._objection = oracle.objection
                 self._result.skipped += 1
             elif (first := self._alone(case, oracle)).can_fuse:
                 in_graphs.append((case, oracle, len(first.graphs)))
         stages = STAGES[: STAGES.index(self._settings.last_stage) + 1]
-        for position, run in later_runs(self._task, number, [o.storage_count for _, o, _ in in_graphs]):
+        storages, is_single = [o.storage_count for _, o, _ in in_graphs], self._settings.case is not None
+        for position, run in every_run(storages) if is_single else later_runs(self._task, number, storages):
             case, oracle, ops = in_graphs[position]
             if run.stage not in stages:
                 continue
-            if run.stage == FROZEN and not oracle.error:
+            if run.stage == FROZEN and not oracle.error and not is_single:
                 self._to_freeze.append((case, oracle, run))
                 self._ops_to_freeze += ops
             else:
@@ -106,46 +102,78 @@ class Judge:
             return
         self._announce(AND.join(dict.fromkeys(case.label for case, _, _ in waiting)), FROZEN)
         attempts = attempt_together([(case, run) for case, _, run in waiting])
-        failures, first = self._result.failures, None
-        before = len(failures)
+        failures, before = self._result.failures, len(self._result.failures)
+        failing = []
         for (case, oracle, run), found in zip(waiting, attempts, strict=True):
             if failure := _failure(case, oracle, found):
-                first = first or failure
-                self._compare(case, oracle, run)
+                failing.append((case, oracle, run, found, failure))
             else:
                 self._count(found)
-        if first and len(failures) == before:
+        if not failing:
+            return
+        _, first_oracle, _, first_found, first = failing[0]
+        evidence = self._evidence(first)
+        for case, oracle, run, _, _ in failing:
+            self._compare(case, oracle, run)
+        if len(failures) == before:
             first.message += " (only in one graph with other samples)"
+            if evidence:
+                evidence.needs_other_cases = True
+                evidence.examine(first_oracle, first_found.outcome, self._trail)
+                if evidence.has_own_kernels:
+                    together = [(case, run) for case, _, run in waiting]
+                    evidence.twins = attempt_together(together, keep_inputs=True)[0].graphs
+                evidence.save()
             failures.append(first)
 
     def _compare(self, case: Case, oracle: Oracle, run: Run, note: str = "") -> Attempt:
-        failures = self._result.failures
         self._announce(case.label, run.stage or "")
         found = attempt(case, run)
         self._count(found)
         if failure := _failure(case, oracle, found):
             failure.message += note
-            if all(earlier.status != failure.status for earlier in failures):
-                graphs = attempt(case, run, keep_inputs=True).graphs
-                _save(_folder(self._task, failure, self._settings), failure, oracle, graphs)
-            failures.append(failure)
+            if evidence := self._evidence(failure):
+                evidence.examine(oracle, found.outcome, self._trail)
+                if evidence.has_own_kernels:
+                    evidence.twins = attempt(case, run, keep_inputs=True).graphs
+                evidence.save()
+            self._result.failures.append(failure)
         return found
 
+    def _evidence(self, failure: Failure) -> Evidence | None:
+        """Only the first failure of each status is saved."""
+        if any(earlier.status == failure.status for earlier in self._result.failures):
+            return None
+        return Evidence(self._task, self._settings, self._setup, failure, self._trail)
+
     def _count(self, found: Attempt) -> None:
+        result = self._result
         if (stage := found.run.stage) and found.reached_stage:
-            self._result.runs[stage] = self._result.runs.get(stage, 0) + 1
+            result.runs[stage] = result.runs.get(stage, 0) + 1
+        # A provider may take a node only once its weights are constants. Other nodes are the neighbours'.
+        later = {op for graph in found.graphs for op in graph.provider_nodes if op in result.cpu_nodes}
+        result.provider_nodes = sorted({*result.provider_nodes, *later})
 
 
-def save_crash(task: Task, failure: Failure, settings: Settings, run: bool) -> Failure:
-    """Saves the case that killed another worker. With `run`, this worker's provider supplies the graphs."""
-    for case in chain.from_iterable(task.samples()):
+def describe(task: Task, failure: Failure, settings: Settings) -> tuple[str, dict[str, Any] | None, Standard]:
+    """The arguments of the case that killed another worker, cpu's result, and what it is held to."""
+    standard = Standard(task.tolerance, settings.accuracy)
+    for case in _chosen(chain.from_iterable(task.samples()), settings):
         if case.label == failure.case.partition(AND)[0]:
-            failure.call = describe_call(case)
-            if failure.stage != "cpu":
-                graphs = attempt(case, Run(failure.stage), keep_inputs=True).graphs if run else []
-                _save(_folder(task, failure, settings), failure, Oracle(case, task.tolerance), graphs)
-            break
-    return failure
+            if failure.stage == ON_CPU:
+                return describe_call(case), None, standard
+            oracle = Oracle(case, task.tolerance)
+            return describe_call(case), expected_arrays(oracle), standard_of(oracle, standard)
+    return "", None, standard
+
+
+def _chosen(cases: Iterable[Case], settings: Settings) -> Iterator[Case]:
+    """With a precision, both sides get numbers that it holds, so that none is rounded across a step."""
+    precision = settings.accuracy.dtype
+    for case in cases:
+        if settings.case in (None, case.label):
+            is_narrowed = precision is not None and not case.raises
+            yield with_values(case, partial(narrowed, precision=precision)) if is_narrowed else case
 
 
 def _failure(case: Case, oracle: Oracle, found: Attempt) -> Failure | None:
@@ -187,33 +215,3 @@ def _status(result: Result, provider: str) -> Status:
     if result.fallbacks:
         return Status.FALLBACK
     return Status.CPU_PROVIDER if result.cpu_nodes and provider != CPU_PROVIDER else Status.PROVIDER
-
-
-def _folder(task: Task, failure: Failure, settings: Settings) -> Path:
-    name = f"{task.entry}-{task.suite}-{task.dtype}-{failure.status}"
-    return settings.save / re.sub(r"[^\w.-]", "_", name)
-
-
-def _save(folder: Path, failure: Failure, oracle: Oracle, graphs: list[Any]) -> None:
-    try:
-        # An earlier run's graphs would pass for this one's.
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        (folder / "failure.txt").write_text(
-            "\n".join([f"{failure.where}: {failure.call}", failure.message, failure.detail, ""])
-        )
-        if oracle.error is None:
-            expected = leaves(oracle.expected.result, "result")
-            np.savez(folder / "expected.npz", **{k: _array(v) for k, v in expected if v is not None})
-        for index, graph in enumerate(graphs):
-            graph.save(folder / f"run{index}.onnx")
-        failure.saved = str(folder)
-    except Exception as error:  # The failure itself matters more than its files.
-        failure.detail += f"\nCould not save the case in {folder}: {headline(error)}"
-
-
-def _array(value: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return np.asarray(value)
-    beyond_numpy = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
-    return value.to(beyond_numpy.get(value.dtype, value.dtype)).numpy()

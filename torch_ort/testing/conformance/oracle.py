@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from .case import Case, Special, Tolerance
+from .case import Accuracy, Case, Special, Tolerance
 from .compare import Mismatch, Strictness, Zeros, same_bits, value_mismatch
 from .neighbours import can_invert, invert
+from .precision import TRIALS, Leeway, jittered, operands_of, with_values
 from .values import CPU, Arguments, is_dense, leaves, mapped, with_gaps
 
 
@@ -61,6 +62,10 @@ class Outcome:
         _ = self.result, self.storages
         return self
 
+    @property
+    def has_invariants(self) -> bool:
+        return self._case.invariants is not None
+
     @cached_property
     def values(self) -> dict[str, Any]:
         """Everything whose value is compared, by name."""
@@ -70,8 +75,9 @@ class Outcome:
 
 
 class Oracle:
-    def __init__(self, case: Case, tolerance: Tolerance) -> None:
+    def __init__(self, case: Case, tolerance: Tolerance, accuracy: Accuracy | None = None) -> None:
         self._case = case
+        self._accuracy = accuracy if accuracy != Accuracy() else None
         self._tolerance = tolerance
         self.error: Exception | None = None
         arguments = Arguments(case, CPU)
@@ -105,6 +111,15 @@ class Oracle:
             return Mismatch(problem)
         found = self._value_mismatches(actual)
         return max(found, key=lambda m: torch.inf if m.error is None else m.error, default=None)
+
+    def strictest(self) -> Strictness | None:
+        """The closest that any result is compared, if the case has special values."""
+        values = {} if self.error else self.expected.values
+        results = {
+            path: v for path, v in values.items() if isinstance(v, Tensor) and not self._unchanged.get(path)
+        }
+        found = [self._strictness(path, value) for path, value in results.items()]
+        return max(filter(None, found), key=lambda strictness: strictness.zeros, default=None)
 
     def _form_mismatch(self, actual: Outcome, device: torch.device) -> str | None:
         if list(actual.forms) != list(self.expected.forms):
@@ -140,7 +155,8 @@ class Oracle:
                 path += ", which cpu leaves unchanged"
             else:
                 reference = partial(self._reference, path)
-                problem = value_mismatch(got, want, self._tolerance, reference, self._strictness(path, want))
+                special, leeway = self._strictness(path, want), self._leeway(path)
+                problem = value_mismatch(got, want, self._tolerance, reference, special, leeway)
             if problem:
                 yield Mismatch(f"{path}: {problem}", problem.error)
 
@@ -154,6 +170,18 @@ class Oracle:
         else:
             zeros = Zeros.NEGATIVE if self._is_moved(want) else Zeros.EXACT
         return Strictness(zeros, partial(self._other_answers, path), self._case.special == Special.MIXING)
+
+    def _leeway(self, path: str) -> Leeway | None:
+        def trials() -> list[Tensor]:
+            return [value for trial in self._trials if isinstance(value := trial.get(path), Tensor)]
+
+        return Leeway(self._accuracy, operands_of(self._case), trials) if self._accuracy else None
+
+    @cached_property
+    def _trials(self) -> list[dict[str, Any]]:
+        assert self._accuracy and self._accuracy.dtype
+        changes = [partial(jittered, precision=self._accuracy.dtype, trial=trial) for trial in range(TRIALS)]
+        return [_values_on_cpu(with_values(self._case, change)) for change in changes]
 
     def _is_moved(self, result: Tensor) -> bool:
         """Whether a result holds a -0, and besides zeros only copies of the arguments' elements."""

@@ -3,9 +3,10 @@
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from .. import STAGES
-from .case import ANY_DTYPE, DTYPES, SUITES
+from .case import ALONE, AND, ANY_DTYPE, CPU_PROVIDER, DTYPES, SUITES, Accuracy
 from .results import FAILED, ON_ORT, RIGHT, Failure, Report, Result, Status
 
 SHOWN_FAILURES = 3
@@ -19,17 +20,31 @@ def line(result: Result) -> str:
 def _note(result: Result) -> str:
     if result.status in FAILED:
         worst = next(failure for failure in result.failures if failure.status == result.status)
-        cases, stages = {f.case for f in result.failures}, _join(f.stage for f in result.failures if f.stage)
+        cases = {failure.case for failure in result.failures}
         where = f"{len(cases)} of {result.cases} cases" if result.cases else worst.case
-        where += f", {stages}" if stages else ""
+        where += _stages_and_values(result)
+        example = worst.detail.partition("\n")[0] if worst.detail.startswith("at [") else ""
+        message = textwrap.shorten(worst.message, LINE_WIDTH) + (f"; {example}" if example else "")
         known = f" [known: {result.reason}]" if result.reason else ""
-        return f": {where}: {textwrap.shorten(worst.message, LINE_WIDTH)}{known}"
+        return f": {where}: {message}{known}"
     notes = {
         Status.LEFT_OUT: result.reason,
         Status.FALLBACK: ", ".join(result.fallbacks),
         Status.CPU_PROVIDER: ", ".join(result.cpu_nodes),
     }
     return f": {notes[result.status]}" if result.status in notes else ""
+
+
+def _stages_and_values(result: Result) -> str:
+    stages = list(dict.fromkeys(failure.stage for failure in result.failures if failure.stage))
+    is_late = result.cases and ALONE not in stages and set(stages) <= set(STAGES)
+    text = f", {'only ' * bool(is_late)}{' and '.join(stages)}" if stages else ""
+    if result.suite != "special":
+        return f"{text}, on plain values" if result.cases and result.suite != "errors" else text
+    # The label of a special case ends with the name of its values.
+    labels = [label for failure in result.failures for label in failure.case.split(AND) if ", " in label]
+    names = dict.fromkeys(label.rpartition(", ")[2] for label in labels)
+    return f"{text}, on special values ({', '.join(names)})" if names else text
 
 
 def details(result: Result) -> str:
@@ -54,12 +69,31 @@ def _block(failure: Failure, in_full: bool) -> str:
     return f"    {failure.where}: {failure.call}\n" + textwrap.indent("\n".join(filter(None, lines)), " " * 8)
 
 
-def summary(results: Sequence[Result]) -> str:
+def summary(report: Report) -> str:
+    results = report.results
     rows = _rates(results)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     failed = [line(result) for result in results if result.fails_run]
+    if accuracies := _join(filter(None, map(_accuracy, report.runs))):
+        table.append(f"Compared with {accuracies}")
     return "\n".join(["Failed:", *failed, "", *table] if failed else table)
+
+
+def took_no_node(report: Report) -> str | None:
+    """Says so, if the results show nothing of the provider. One that died or raised may have taken some."""
+    if report.provider == CPU_PROVIDER or any(
+        result.provider_nodes or result.status in (Status.CRASHED, Status.ERROR) for result in report.results
+    ):
+        return None
+    return (
+        f"{report.provider} took no node at all, so these results say nothing about it. "
+        "Check its options and --dtype. With --log info it may say why."
+    )
+
+
+def _accuracy(run: dict[str, Any]) -> str:
+    return str(Accuracy(run.get("precision"), run.get("rtol"), run.get("atol")))
 
 
 def _rates(results: Iterable[Result]) -> list[list[str]]:
@@ -90,6 +124,7 @@ def markdown(report: Report) -> str:
         "# Supported ops",
         f"Written by `python -m torch_ort check --markdown` for `{report.provider}`, with {versions}. "
         "[Conformance](conformance.md) explains the suites and the statuses.",
+        *([f"**{warning}**"] if (warning := took_no_node(report)) else []),
         "## Rates",
         _table(_rates(results)),
     ]
@@ -110,13 +145,16 @@ def markdown(report: Report) -> str:
 
 def _runs(report: Report) -> list[list[str]]:
     """What was sampled, so that a rate is not taken for more than it covers."""
-    rows = [["suites", "dtypes", "entries", "samples of each", "seed"]]
+    has_accuracy = any(map(_accuracy, report.runs))
+    rows = [["suites", "dtypes", "entries", "samples of each", "seed", *["tolerance"] * has_accuracy]]
     for run in report.runs:
         entries = "all" if run["ops"] == ["*"] else _join(f"`{pattern}`" for pattern in run["ops"])
         if run["fraction"] < 1:
             entries = f"a random {run['fraction']:.0%} of {entries}"
         samples = f"at most {run['samples']}" if run["samples"] else "all"
-        rows.append([_join(run["suite"]), _join(run["dtype"]), entries, samples, str(run["seed"])])
+        samples = f"only {run['case']}" if run.get("case") else samples
+        cells = [_join(run["suite"]), _join(run["dtype"]), entries, samples, str(run["seed"])]
+        rows.append(cells + [_accuracy(run) or "the usual"] * has_accuracy)
     return rows
 
 

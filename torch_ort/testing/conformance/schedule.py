@@ -14,6 +14,14 @@ VARIATIONS = ("noncontiguous", "out", "inplace", "special")
 FIRST_SAMPLES = 4
 
 
+def every_run(storages: Sequence[int]) -> Iterator[tuple[int, Run]]:
+    """Each way in which `later_runs` may run each case."""
+    for position, count in enumerate(storages):
+        yield position, Run(FUSED)
+        for variable in (None, *range(count if count > 1 else 0)):
+            yield position, Run(FROZEN, variable)
+
+
 def later_runs(task: Task, sample: int, storages: Sequence[int]) -> Iterator[tuple[int, Run]]:
     """Positions of cases and how to run them, for a sample whose cases have these many storages each."""
     is_first, is_main = sample < FIRST_SAMPLES, task.dtype == MAIN_DTYPE

@@ -1,0 +1,202 @@
+"""Gathering what is known of a failing case, to save it."""
+
+import functools
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_ort.capture import CapturedGraph
+from torch_ort.graph.messages import ModelProto
+
+from . import folder
+from .case import AND, ANY_DTYPE, Settings, Setup, Task
+from .compare import same_bits
+from .journal import Ending, Graph
+from .neighbours import can_invert, invert
+from .oracle import Oracle, Outcome, headline
+from .rerun import NoReference, Standard, differences
+from .results import Failure
+from .values import is_dense, leaves
+from .worker import Trail
+
+# They change what a case does, so the command that shows it again sets them too.
+VARIABLES = ("TORCH_ORT_IMMEDIATE", "TORCH_ORT_LIBRARY")
+_library_sha256 = functools.cache(folder.sha256)
+
+
+class Evidence:
+    """Takes the graphs and the log of the case that `trail` is on."""
+
+    def __init__(self, task: Task, settings: Settings, setup: Setup, failure: Failure, trail: Trail) -> None:
+        self._task = task
+        self._settings = settings
+        self._setup = setup
+        self.failure = failure
+        self.graphs = {f"run{n}": graph for n, graph in enumerate(_without_retried(trail.journal.graphs()))}
+        self.log = trail.log()
+        self.at_fault = [name for name, graph in self.graphs.items() if graph.died]
+        self.standard = Standard(task.tolerance, settings.accuracy)
+        self.expected: dict[str, Any] | None = None
+        self.twins: Sequence[CapturedGraph] = ()
+        self.needs_other_cases = AND in failure.case
+
+    @property
+    def has_own_kernels(self) -> bool:
+        return any(
+            node.domain == graph.kernel_domain
+            for graph in self.graphs.values()
+            if graph.kernel_domain
+            for node in ModelProto.FromString(graph.model).graph.node
+        )
+
+    def examine(self, oracle: Oracle, outcome: Outcome | None, trail: Trail) -> None:
+        """Finds the graphs that show the failure in new sessions, as a replay will have them."""
+        self.expected, self.standard = expected_arrays(oracle), standard_of(oracle, self.standard)
+        if outcome and not oracle.error:
+            self._link_results(oracle.expected, outcome)
+        start = trail.printed_bytes
+        for standard in self.standard, replace(self.standard, against_torch=True):
+            if at_fault := [name for name, graph in self.graphs.items() if _fails(graph, standard)]:
+                self.at_fault, self.standard = at_fault, standard
+                break
+        # A session that an earlier case created said nothing of that in this one.
+        if again := trail.printed(start, trail.printed_bytes):
+            self.log += f"--- When its graphs were created and run again:\n{again}"
+
+    def save(self) -> None:
+        task, failure = self._task, self.failure
+        name = re.sub(r"[^\w.-]", "_", f"{task.entry}-{task.suite}-{task.dtype}-{failure.status}")
+        path = self._settings.save / name
+        try:
+            self._write(path)
+            failure.saved = str(path)
+        except Exception as error:  # The failure itself matters more than its files.
+            failure.detail += f"\nCould not save the case in {path}: {headline(error)}"
+
+    def _write(self, path: Path) -> None:
+        task, settings, failure = self._task, self._settings, self.failure
+        about = {"entry": task.entry, "suite": task.suite, "dtype": task.dtype}
+        saved = folder.Saved(
+            failure=about | {key: getattr(failure, key) for key in ("case", "stage", "status", "message")},
+            command=self._command(),
+            provider=self._setup.provider,
+            library=settings.library,
+            library_sha256=settings.library and _library_sha256(settings.library),
+            options=self._setup.options,
+            versions=self._setup.versions,
+            threads=settings.threads,
+            timeout=settings.timeout,
+            standard=self.standard,
+            at_fault=self.at_fault,
+            graphs=self.graphs,
+        )
+        folder.write(path, saved)
+        lines = [f"{failure.where}: {failure.call}", failure.message, failure.detail, ""]
+        lines += [f"Graphs at fault: {', '.join(self.at_fault) or 'none fails by itself'}"]
+        (path / "failure.txt").write_text("\n".join([*lines, f"To run this case again: {saved.command}", ""]))
+        (path / "log.txt").write_text(self.log)
+        if self.expected is not None:
+            np.savez(path / "expected.npz", **self.expected)
+        for index, twin in enumerate(self.twins):
+            twin.save(path / f"standard{index}.onnx")
+
+    def _command(self) -> str:
+        task, settings = self._task, self._settings
+        usual = Settings(settings.save)
+        flags = {"provider": self._setup.provider, "library": settings.library, "ops": task.entry}
+        flags |= {"suite": task.suite, "dtype": None if task.dtype == ANY_DTYPE else task.dtype}
+        flags |= vars(settings.accuracy)
+        names = ["seed", "repeat", "threads", "timeout", "last_stage"]
+        if self.needs_other_cases or not self.failure.call:
+            names.append("samples")
+        else:
+            flags["case"] = self.failure.case
+        flags |= {name: value for name in names if (value := getattr(settings, name)) != getattr(usual, name)}
+        pairs = [(name.replace("_", "-"), str(value)) for name, value in flags.items() if value is not None]
+        pairs += [("option", f"{key}={value}") for key, value in settings.options.items()]
+        words = ["python", "-m", "torch_ort", "check"]
+        for flag, text in pairs:
+            words += [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
+        variables = [f"{name}={shlex.quote(os.environ[name])}" for name in VARIABLES if os.environ.get(name)]
+        return " ".join([*variables, shlex.join([*words, "--verbose"])])
+
+    def _link_results(self, expected: Outcome, outcome: Outcome) -> None:
+        """Gives PyTorch's value to the last output that holds each result, or what a neighbour made of it."""
+        if outcome.has_invariants:
+            return
+        outputs = [
+            (g, name, v) for g in self.graphs.values() for name, v in g.outputs.items() if v and v.data
+        ]
+        for got, want in _comparable(expected, outcome):
+            forms = [(got, want), *([(invert(got), invert(want))] if can_invert(got) else [])]
+            holders = [
+                (graph, name, value.holding(right))
+                for graph, name, value in outputs
+                for seen, right in forms
+                if value.tensor().dtype == seen.dtype and same_bits(value.tensor(), seen)
+            ]
+            for graph, name, value in holders[-1:]:
+                graph.torch_outputs[name] = value
+
+
+def expected_arrays(oracle: Oracle) -> dict[str, Any] | None:
+    if oracle.error:
+        return None
+    return {path: _array(v) for path, v in leaves(oracle.expected.result, "result") if v is not None}
+
+
+def standard_of(oracle: Oracle, standard: Standard) -> Standard:
+    strictness = oracle.strictest()
+    return (
+        replace(standard, zeros=strictness.zeros, may_overflow=strictness.may_overflow)
+        if strictness
+        else standard
+    )
+
+
+def _comparable(expected: Outcome, outcome: Outcome) -> Iterator[tuple[Tensor, Tensor]]:
+    for path, want in expected.values.items():
+        got: Any = outcome.values.get(path)
+        if is_dense(want) and is_dense(got) and (got.dtype, got.shape) == (want.dtype, want.shape):
+            yield got, want
+
+
+def _fails(graph: Graph, standard: Standard) -> bool:
+    if standard.against_torch and not graph.torch_outputs:
+        return False
+    with suppress(NoReference):
+        return bool(differences(graph, standard))
+    return False
+
+
+def _without_retried(graphs: list[Graph]) -> list[Graph]:
+    """A provider may refuse a graph with symbolic sizes. It is then given one with fixed sizes."""
+    return [
+        graph
+        for graph, following in zip(graphs, [*graphs[1:], None], strict=False)
+        if not (
+            graph.ending == Ending.REFUSED and following and _is_symbolic(graph) > _is_symbolic(following)
+        )
+    ]
+
+
+def _is_symbolic(graph: Graph) -> bool:
+    body = ModelProto.FromString(graph.model).graph
+    infos = (*body.input, *body.output, *body.value_info)
+    return any(dim.dim_param for info in infos for dim in info.type.tensor_type.shape.dim)
+
+
+def _array(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return np.asarray(value)
+    beyond_numpy = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
+    return value.to(beyond_numpy.get(value.dtype, value.dtype)).numpy()
