@@ -21,7 +21,6 @@ from . import folder
 from .case import AND, ANY_DTYPE, Settings, Setup, Task
 from .compare import same_bits
 from .journal import Ending, Graph
-from .neighbours import can_invert, invert
 from .oracle import Oracle, Outcome, headline
 from .rerun import NoReference, Standard, differences
 from .results import Failure
@@ -61,8 +60,8 @@ class Evidence:
     def examine(self, oracle: Oracle, outcome: Outcome | None, trail: Trail) -> None:
         """Finds the graphs that show the failure in new sessions, as a replay will have them."""
         self.expected, self.standard = expected_arrays(oracle), standard_of(oracle, self.standard)
-        if outcome and not oracle.error:
-            self._link_results(oracle.expected, outcome)
+        if outcome:
+            self._link_results(oracle, outcome)
         start = trail.printed_bytes
         for standard in self.standard, replace(self.standard, against_torch=True):
             if at_fault := [name for name, graph in self.graphs.items() if _fails(graph, standard)]:
@@ -129,23 +128,17 @@ class Evidence:
         variables = [f"{name}={shlex.quote(os.environ[name])}" for name in VARIABLES if os.environ.get(name)]
         return " ".join([*variables, shlex.join([*words, "--verbose"])])
 
-    def _link_results(self, expected: Outcome, outcome: Outcome) -> None:
-        """Gives PyTorch's value to the last output that holds each result, or what a neighbour made of it."""
-        if outcome.has_invariants:
-            return
+    def _link_results(self, oracle: Oracle, outcome: Outcome) -> None:
+        """Gives PyTorch's value of each result to the last output that holds the device's."""
         outputs = [
             (g, name, v) for g in self.graphs.values() for name, v in g.outputs.items() if v and v.data
         ]
-        for got, want in _comparable(expected, outcome):
-            forms = [(got, want), *([(invert(got), invert(want))] if can_invert(got) else [])]
-            holders = [
-                (graph, name, value.holding(right))
-                for graph, name, value in outputs
-                for seen, right in forms
-                if value.tensor().dtype == seen.dtype and same_bits(value.tensor(), seen)
-            ]
-            for graph, name, value in holders[-1:]:
-                graph.torch_outputs[name] = value
+        # Where a right and a wrong result look alike, the wrong one must have the last word.
+        for got, want in sorted(_comparable(oracle, outcome), key=lambda pair: not same_bits(*pair)):
+            for graph, name, value in reversed(outputs):
+                if value.tensor().dtype == got.dtype and same_bits(value.tensor(), got):
+                    graph.torch_outputs[name] = value.holding(want)
+                    break
 
 
 def expected_arrays(oracle: Oracle) -> dict[str, Any] | None:
@@ -163,11 +156,13 @@ def standard_of(oracle: Oracle, standard: Standard) -> Standard:
     )
 
 
-def _comparable(expected: Outcome, outcome: Outcome) -> Iterator[tuple[Tensor, Tensor]]:
-    for path, want in expected.values.items():
-        got: Any = outcome.values.get(path)
-        if is_dense(want) and is_dense(got) and (got.dtype, got.shape) == (want.dtype, want.shape):
-            yield got, want
+def _comparable(oracle: Oracle, outcome: Outcome) -> Iterator[tuple[Tensor, Tensor]]:
+    for path, expected in oracle.computed.items():
+        actual: Any = outcome.values.get(path)
+        if is_dense(actual) and (actual.dtype, actual.shape) == (expected.dtype, expected.shape):
+            got, want = outcome.as_computed(path, actual), outcome.as_computed(path, expected)
+            if got is not None and want is not None:
+                yield got, want
 
 
 def _fails(graph: Graph, standard: Standard) -> bool:

@@ -113,9 +113,9 @@ def _read_standard(fields: dict[str, Any]) -> Standard:
     accuracy = Accuracy(**fields["accuracy"])
     if accuracy.precision not in (None, *PRECISIONS):
         raise ValueError(f"unknown precision {accuracy.precision}")
-    zeros = fields["zeros"] and Zeros[fields["zeros"].upper()]
+    zeros = Zeros[fields["zeros"].upper()] if fields["zeros"] else None
     return Standard(
-        **fields | {"tolerance": Tolerance(**fields["tolerance"]), "accuracy": accuracy, "zeros": zeros}
+        Tolerance(**fields["tolerance"]), accuracy, zeros, fields["may_overflow"], fields["against_torch"]
     )
 
 

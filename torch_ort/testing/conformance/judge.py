@@ -171,9 +171,13 @@ def _chosen(cases: Iterable[Case], settings: Settings) -> Iterator[Case]:
     """With a precision, both sides get numbers that it holds, so that none is rounded across a step."""
     precision = settings.accuracy.dtype
     for case in cases:
-        if settings.case in (None, case.label):
-            is_narrowed = precision is not None and not case.raises
-            yield with_values(case, partial(narrowed, precision=precision)) if is_narrowed else case
+        if settings.case not in (None, case.label):
+            continue
+        yield (
+            with_values(case, partial(narrowed, precision=precision))
+            if precision and not case.raises
+            else case
+        )
 
 
 def _failure(case: Case, oracle: Oracle, found: Attempt) -> Failure | None:

@@ -45,6 +45,7 @@ class Outcome:
 
     def __init__(self, case: Case, arguments: Arguments, result: Any, through_op: bool = False) -> None:
         self._case = case
+        self._through_op = through_op
         self._storages = arguments.storages
         self.forms = {path: _form(leaf, self._storages) for path, leaf in leaves(result, "result")}
         self._result = mapped(_Inverted.of, result) if through_op else result
@@ -62,9 +63,13 @@ class Outcome:
         _ = self.result, self.storages
         return self
 
-    @property
-    def has_invariants(self) -> bool:
-        return self._case.invariants is not None
+    def as_computed(self, path: str, value: Tensor) -> Tensor | None:
+        """`value` as a graph would have given it in place of the one at `path`, if that can be said."""
+        if self._case.invariants:
+            return None
+        return (
+            invert(value) if self._through_op and path.startswith("result") and can_invert(value) else value
+        )
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -112,13 +117,15 @@ class Oracle:
         found = self._value_mismatches(actual)
         return max(found, key=lambda m: torch.inf if m.error is None else m.error, default=None)
 
+    @property
+    def computed(self) -> dict[str, Tensor]:
+        """cpu's results, and the memory that it wrote."""
+        values = {} if self.error else self.expected.values
+        return {path: v for path, v in values.items() if is_dense(v) and not self._unchanged.get(path)}
+
     def strictest(self) -> Strictness | None:
         """The closest that any result is compared, if the case has special values."""
-        values = {} if self.error else self.expected.values
-        results = {
-            path: v for path, v in values.items() if isinstance(v, Tensor) and not self._unchanged.get(path)
-        }
-        found = [self._strictness(path, value) for path, value in results.items()]
+        found = [self._strictness(path, value) for path, value in self.computed.items()]
         return max(filter(None, found), key=lambda strictness: strictness.zeros, default=None)
 
     def _form_mismatch(self, actual: Outcome, device: torch.device) -> str | None:

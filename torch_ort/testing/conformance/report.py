@@ -36,9 +36,10 @@ def _note(result: Result) -> str:
 
 
 def _stages_and_values(result: Result) -> str:
-    stages = list(dict.fromkeys(failure.stage for failure in result.failures if failure.stage))
-    is_late = result.cases and ALONE not in stages and set(stages) <= set(STAGES)
-    text = f", {'only ' * bool(is_late)}{' and '.join(stages)}" if stages else ""
+    found = {failure.stage for failure in result.failures if failure.stage}
+    stages = [stage for stage in STAGES if stage in found] or list(found)
+    is_late = result.cases and ALONE not in stages
+    text = f", {'only ' * bool(is_late)}{'/'.join(stages)}" if stages else ""
     if result.suite != "special":
         return f"{text}, on plain values" if result.cases and result.suite != "errors" else text
     # The label of a special case ends with the name of its values.

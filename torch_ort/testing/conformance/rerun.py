@@ -89,7 +89,7 @@ class _Reference:
             if (got.dtype, got.shape) != (want.dtype, want.shape):
                 yield f"output {name} is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
                 continue
-            special = standard.zeros and Strictness(standard.zeros, by_torch.copy, standard.may_overflow)
+            special = Strictness(standard.zeros, list, standard.may_overflow) if standard.zeros else None
             leeway = Leeway(standard.accuracy, operands, partial(self._trials_of, name))
             truth = partial(self._truth, name)
             found = [
