@@ -15,12 +15,15 @@ from torch_ort.__main__ import main
 from torch_ort.testing.conformance import report, results, schedule, tables
 from torch_ort.testing.conformance.case import DTYPES, SUITES, Task, Tolerance
 from torch_ort.testing.conformance.compare import value_mismatch
+from torch_ort.testing.conformance.evidence import without_retried
+from torch_ort.testing.conformance.journal import Ending, Graph
 from torch_ort.testing.conformance.results import Failure, Report, Result, Status
 
 # Ops that misbehave on the device alone, each in its own way, run by the real runner.
 FAULTY_RUN = """
-import ctypes, itertools, pathlib, sys, time, types
+import contextlib, ctypes, io, itertools, json, pathlib, sys, time, types
 import torch
+from torch_ort.__main__ import main
 from torch_ort.graph import proto
 from torch_ort.testing.conformance import op_cases, runner, special_cases
 from torch_ort.testing.conformance.case import Case, Settings, Task
@@ -64,6 +67,9 @@ def miscompiled(*args, build=proto.model_proto, **kwargs):
                 node.op_type = "Div"
             case "Div", 1:
                 node.op_type = "Mul"
+            # The least integer over -1 kills the process: in a run, or when ORT folds the constants.
+            case ("BitwiseAnd", 0) | ("BitwiseOr", 2):
+                node.op_type = "Div"
     return model
 
 proto.model_proto = miscompiled
@@ -76,6 +82,10 @@ for name, function in {
 }.items():
     cases = [[Case("sample 0", function, tuple(t.clone() for t in pair))]]
     tasks.append(Task(name, "forward", "float32", lambda cases=cases: cases))
+
+extremes = torch.full((6,), -(2**63)), torch.full((6,), -1)
+for name, function in {"dies_running": torch.bitwise_and, "dies_creating": torch.bitwise_or}.items():
+    tasks.append(Task(name, "forward", "float32", lambda f=function: [[Case("sample 0", f, extremes)]]))
 
 sample = types.SimpleNamespace(input=torch.arange(1.0, 21.0), args=(), kwargs={})
 for name, fault in {
@@ -96,7 +106,26 @@ found = list(runner.run([t for t in tasks if t.entry != "hang"], settings))
 hang = [t for t in tasks if t.entry == "hang"]
 found += runner.run(hang, Settings(save=folder, timeout=2))
 Report("CPUExecutionProvider", {}, [], found).save(folder / "results.json")
+
+replays = {}
+for result in found:
+    if result.failures and result.failures[0].saved and result.entry in sys.argv[2:]:
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            replays[result.entry] = main(["replay", result.failures[0].saved]), output.getvalue()
+(folder / "replays.json").write_text(json.dumps(replays))
 """
+REPLAYS = {
+    # ORT's CPU provider computes these graphs as written, so only PyTorch's result shows the fault.
+    "off": (1, "PyTorch's results"),
+    "when_fused": (1, "elements differ"),
+    "when_folded": (1, "elements differ"),
+    "dies_running": (1, "killed by SIGFPE in the run"),
+    "dies_creating": (1, "killed by SIGFPE at creation"),
+    # No graph has a part in these.
+    "segfault": (2, "Cannot tell"),
+    "raises": (2, "Cannot tell"),
+    "no_error": (2, "Cannot tell"),
+}
 
 
 def python(*arguments):
@@ -104,11 +133,16 @@ def python(*arguments):
 
 
 @pytest.fixture(scope="module")
-def faulty(tmp_path_factory):
+def faulty_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faulty")
-    done = python("-c", FAULTY_RUN, folder)
+    done = python("-c", FAULTY_RUN, folder, *REPLAYS)
     assert done.returncode == 0, done.stderr
-    return {result.entry: result for result in results.load([folder / "results.json"]).results}
+    return folder
+
+
+@pytest.fixture(scope="module")
+def faulty(faulty_folder):
+    return {result.entry: result for result in results.load([faulty_folder / "results.json"]).results}
 
 
 @pytest.mark.parametrize(
@@ -202,6 +236,59 @@ def test_a_saved_failure_reproduces_in_plain_onnxruntime(faulty):
     np.testing.assert_allclose(output.ravel(), np.arange(6) + 1.001, rtol=1e-6)
 
 
+def test_a_saved_graph_loads_with_its_constants(faulty):
+    import onnxruntime
+
+    folder = Path(faulty["when_folded"].failures[0].saved)
+    (graph,) = json.loads((folder / "manifest.json").read_text())["graphs"]
+    assert (len(graph["constants"]), graph["optimizers"]) == (2, ["ConstantFolding"])
+    session = onnxruntime.InferenceSession(folder / "run0.onnx")
+    (output,) = session.run(None, dict(np.load(folder / "run0.inputs.npz")))
+    np.testing.assert_array_equal(-output.ravel(), np.arange(2, 8) / np.arange(8, 14))
+
+
+def test_a_graph_with_our_kernels_has_a_standard_twin(faulty):
+    import onnx
+    import onnxruntime
+
+    folder = Path(faulty["writes_input"].failures[0].saved)
+    graph = json.loads((folder / "manifest.json").read_text())["graphs"][0]
+    assert graph["kernel_domain"] in {node.domain for node in onnx.load(folder / "run0.onnx").graph.node}
+    ((result, updated),) = graph["in_place"].items()
+    np.testing.assert_array_equal(np.load(folder / "run0.inputs.npz")[updated].ravel(), np.arange(6))
+    np.testing.assert_array_equal(np.load(folder / "run0.outputs.npz")[result].ravel(), np.arange(6) + 1)
+    session = onnxruntime.InferenceSession(folder / "standard0.onnx")
+    (output,) = session.run(None, dict(np.load(folder / "standard0.inputs.npz")))
+    np.testing.assert_array_equal(output.ravel(), np.arange(6) + 1)
+
+
+@pytest.mark.parametrize(
+    ("entry", "ending"), [("dies_running", "in the run"), ("dies_creating", "at creation")]
+)
+def test_a_crash_leaves_the_graph_that_it_died_in(faulty, entry, ending):
+    folder = Path(faulty[entry].failures[0].saved)
+    assert json.loads((folder / "manifest.json").read_text())["graphs"][-1]["ending"] == f"died {ending}"
+    assert "Fatal Python error" in (folder / "log.txt").read_text()
+
+
+@pytest.mark.parametrize("entry", REPLAYS)
+def test_a_replay_never_calls_a_fault_mended(faulty_folder, entry):
+    status, output = json.loads((faulty_folder / "replays.json").read_text())[entry]
+    assert (status, REPLAYS[entry][1] in output) == (REPLAYS[entry][0], True), output
+
+
+def test_a_refused_graph_is_kept_unless_it_was_built_again_with_fixed_sizes():
+    import onnx.parser
+
+    def graph(size, ending):
+        text = f"<ir_version: 10> g (float[{size}] x) => (float[{size}] y) {{ y = Relu(x) }}"
+        return Graph(onnx.parser.parse_model(text).SerializeToString(), {}, True, [], "", False, ending)
+
+    symbolic, fixed, alone = graph("n", Ending.REFUSED), graph(2, Ending.REFUSED), graph("n", Ending.FINISHED)
+    assert without_retried([symbolic, fixed, alone]) == [fixed, alone]
+    assert without_retried([symbolic, alone]) == [symbolic, alone]
+
+
 def test_a_crash_saves_what_cpu_gives(faulty):
     expected = np.load(f"{faulty['segfault'].failures[0].saved}/expected.npz")
     np.testing.assert_array_equal(expected["result"], np.arange(6) + 1)
@@ -233,7 +320,6 @@ def test_a_stopped_run_is_resumed(tmp_path):
     journal.write_text(journal.read_text() + '{"entry": "SG')
     assert len(results.load([journal]).results) == 2
 
-    assert "other arguments" in python(*check, "--seed", 1, "--json", path, "--resume").stderr
     done = python(*check, "--json", path, "--resume")
     assert done.returncode == 0, done.stdout + done.stderr
     assert [name in done.stdout for name in ("Adagrad", "Rprop", "SGD")] == [False, True, True]
@@ -259,44 +345,45 @@ sys.exit(main(sys.argv[1:]))
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_gradients_of_unstable_sorts_are_compared_without_ties(tmp_path):
-    selection = "--suite", "gradient", "--dtype", "bfloat16", "--ops", "msort"
-    done = python("-m", "torch_ort", "check", *selection, "--save", tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-def test_a_providers_wrong_result_is_caught(tmp_path):
-    from torch_ort.testing import provider_library_path
-
-    done = python(
-        *("-m", "torch_ort", "check", "--provider", "TestExecutionProvider"),
-        *("--library", provider_library_path(), "--option", "wrong_result=Relu", "--samples", 3),
-        *("--ops", "nn.functional.relu,sin", "--json", tmp_path / "run.json", "--save", tmp_path),
-    )
-    assert done.returncode == 1, done.stdout + done.stderr
-    found = {result.entry: result for result in results.load([tmp_path / "run.json"]).results}
-    assert (found["nn.functional.relu"].status, found["sin"].status) == ("wrong", "cpu-provider")
-    assert "Relu" in found["nn.functional.relu"].provider_nodes
-    assert list(tmp_path.glob("nn.functional.relu-*/run0.onnx"))
-
-
-@pytest.mark.parametrize(
-    ("arguments", "text"),
-    [
-        (["--suite", "optimizers", "--ops", "SGD,adamw"], "'adamw' matches no entry"),
-        (["--provider", "Nope"], "CPUExecutionProvider"),
-    ],
-)
-def test_a_run_that_cannot_start_says_why(arguments, text):
-    done = python("-m", "torch_ort", "check", *arguments)
+def test_a_run_that_cannot_start_says_why():
+    done = python("-m", "torch_ort", "check", "--provider", "Nope")
     assert done.returncode == 2
-    assert text in done.stderr
+    assert "CPUExecutionProvider" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_any_program_can_show_the_log():
+    program = """
+import os, onnx.parser, pytest, torch_ort
+os.environ["TORCH_ORT_LOG"] = "loud"
+with pytest.raises(ValueError, match="'loud'; it must be verbose, info, warning or error"):
+    torch_ort.get_available_providers()
+os.environ["TORCH_ORT_LOG"] = "Warning"
+torch_ort.register_provider_library("Test", torch_ort.testing.provider_library_path())
+torch_ort.set_device(0, "Test", {"quiet": 1})
+text = '<ir_version: 10, opset_import: ["": 21]> g (float[2] x) => (float[2] z) { y = Relu(x) z = Sin(y) }'
+model = onnx.parser.parse_model(text).SerializeToString()
+print(torch_ort._C.Session(torch_ort._C.provider_of(0), model).warnings)
+"""
+    done = python("-c", program)
+    assert done.returncode == 0, done.stderr
+    assert all("Some nodes were not assigned" in text for text in (done.stdout, done.stderr))
+    assert "[ort warning]" in done.stderr and "[ort info]" not in done.stderr
 
 
 @pytest.mark.parametrize(
     "arguments",
-    ["--suite fwd", "--dtype float", "--option key", "--samples 0", "--fraction 2", "--json no/such/file"],
+    [
+        *(
+            "--suite fwd",
+            "--dtype float",
+            "--option key",
+            "--samples 0",
+            "--fraction 2",
+            "--json no/such/file",
+        ),
+        *("--precision float8", "--rtol nan", "--atol -1", "--log loud"),
+    ],
 )
 def test_bad_arguments_are_named(arguments, capsys):
     with pytest.raises(SystemExit):

@@ -5,9 +5,10 @@ import torch
 
 import torch_ort
 from torch_ort.testing.conformance import op_cases
-from torch_ort.testing.conformance.case import Case, Special, Tolerance
+from torch_ort.testing.conformance.case import Accuracy, Case, Special, Tolerance
 from torch_ort.testing.conformance.compare import value_mismatch
 from torch_ort.testing.conformance.oracle import Oracle, Outcome
+from torch_ort.testing.conformance.precision import narrowed, with_values
 from torch_ort.testing.conformance.unspecified import INVARIANTS
 from torch_ort.testing.conformance.values import CPU, Arguments, OnHost
 
@@ -133,3 +134,54 @@ def test_cotangents_are_the_same_in_every_precision():
 
     assert torch.equal(gradient(torch.bfloat16).double(), gradient(torch.float64))
     assert gradient(torch.float32).unique().numel() > 16
+
+
+def mismatch_with(accuracy, function, rival, *args, special=None):
+    case = Case("", function, args, special=special)
+    if accuracy.dtype:
+        case = with_values(case, lambda tensor: narrowed(tensor, accuracy.dtype))
+    arguments = Arguments(case, CPU)
+    return Oracle(case, Tolerance(), accuracy).mismatch(Outcome(case, arguments, rival(*arguments.args)), CPU)
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_a_precision_allows_its_own_rounding_and_no_more(precision):
+    accuracy, generator = Accuracy(precision), torch.Generator().manual_seed(0)
+    a, b = 9 * torch.randn(2, 30, 30, generator=generator)
+    info = torch.finfo(torch.float32)
+    extremes = torch.tensor(
+        [info.max, info.min, info.tiny, -info.tiny * info.eps, torch.inf, torch.nan, -0.0, 3]
+    )
+
+    def in_16_bits(function):
+        return lambda *args: function(*(x.to(accuracy.dtype) for x in args)).float()
+
+    def sum_of_products(x, y):
+        return (x[:, :, None] * y).sum(1)
+
+    for function, args, special in [
+        (sum_of_products, (a, b), None),
+        (lambda x, y: (x / y).floor(), (a, b.abs() + 1), None),
+        (torch.mul, (extremes, extremes[:, None]), Special.ELEMENTWISE),
+    ]:
+        rival = in_16_bits(function)
+        assert mismatch_with(Accuracy(), function, rival, *args, special=special)
+        assert mismatch_with(accuracy, function, rival, *args, special=special) is None
+    assert mismatch_with(accuracy, torch.mm, lambda x, y: x[:, 1:] @ y[1:], a, b)
+    assert mismatch_with(accuracy, torch.mul, lambda x, y: x * y * 1.15, a, b)
+    assert mismatch_with(accuracy, torch.ge, torch.gt, a, a.clone())
+    assert mismatch_with(
+        accuracy,
+        torch.neg,
+        lambda x: (-x).nan_to_num(0, torch.inf, -torch.inf),
+        extremes,
+        special=Special.ELEMENTWISE,
+    )
+    assert mismatch_with(accuracy, torch.neg, lambda x: -x * 1.001, a.double())
+
+
+def test_given_tolerances_replace_the_usual_ones():
+    x = torch.tensor([1.0, 100.0])
+    assert mismatch_with(Accuracy(rtol=0.02), torch.clone, lambda x: x * 1.01, x) is None
+    assert mismatch_with(Accuracy(atol=0.02), torch.clone, lambda x: x * 1.01, x)
+    assert mismatch_with(Accuracy(rtol=0, atol=0), torch.clone, lambda x: x.nextafter(x + 1), x)

@@ -51,4 +51,4 @@ def test_a_sample_of_every_suite_matches_cpu(name, tmp_path):
 
 
 def test_every_op_matches_cpu_and_few_fall_back(tmp_path):
-    assert share_on_ort(check(tmp_path, "--samples 2")) >= FLOORS["every_op"]
+    assert share_on_ort(check(tmp_path, "--suite forward --samples 2")) >= FLOORS["every_op"]

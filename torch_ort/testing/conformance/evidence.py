@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ from .case import AND, ANY_DTYPE, Settings, Setup, Task
 from .compare import same_bits
 from .journal import Ending, Graph
 from .oracle import Oracle, Outcome, headline
-from .rerun import NoReference, Standard, differences
+from .rerun import Standard, verdict
 from .results import Failure
 from .values import is_dense, leaves
 from .worker import Trail
@@ -40,7 +39,7 @@ class Evidence:
         self._settings = settings
         self._setup = setup
         self.failure = failure
-        self.graphs = {f"run{n}": graph for n, graph in enumerate(_without_retried(trail.journal.graphs()))}
+        self.graphs = {f"run{n}": graph for n, graph in enumerate(without_retried(trail.journal.graphs()))}
         self.log = trail.log()
         self.at_fault = [name for name, graph in self.graphs.items() if graph.died]
         self.standard = Standard(task.tolerance, settings.accuracy)
@@ -64,7 +63,9 @@ class Evidence:
             self._link_results(oracle, outcome)
         start = trail.printed_bytes
         for standard in self.standard, replace(self.standard, against_torch=True):
-            if at_fault := [name for name, graph in self.graphs.items() if _fails(graph, standard)]:
+            if at_fault := [
+                name for name, graph in self.graphs.items() if self._fails(graph, standard, trail)
+            ]:
                 self.at_fault, self.standard = at_fault, standard
                 break
         # A session that an earlier case created said nothing of that in this one.
@@ -80,6 +81,15 @@ class Evidence:
             failure.saved = str(path)
         except Exception as error:  # The failure itself matters more than its files.
             failure.detail += f"\nCould not save the case in {path}: {headline(error)}"
+
+    def _fails(self, graph: Graph, standard: Standard, trail: Trail) -> bool:
+        if standard.against_torch and not graph.torch_outputs:
+            return False
+        # Each step has the whole timeout, or a wrong result on a slow provider would turn into a hang.
+        found = verdict(
+            graph, standard, lambda _: trail.announce(self.failure.case, self.failure.stage or "")
+        )
+        return bool(found.differences)
 
     def _write(self, path: Path) -> None:
         task, settings, failure = self._task, self._settings, self.failure
@@ -165,15 +175,7 @@ def _comparable(oracle: Oracle, outcome: Outcome) -> Iterator[tuple[Tensor, Tens
                 yield got, want
 
 
-def _fails(graph: Graph, standard: Standard) -> bool:
-    if standard.against_torch and not graph.torch_outputs:
-        return False
-    with suppress(NoReference):
-        return bool(differences(graph, standard))
-    return False
-
-
-def _without_retried(graphs: list[Graph]) -> list[Graph]:
+def without_retried(graphs: list[Graph]) -> list[Graph]:
     """A provider may refuse a graph with symbolic sizes. It is then given one with fixed sizes."""
     return [
         graph

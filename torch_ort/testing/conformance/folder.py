@@ -87,7 +87,9 @@ def read(folder: Path) -> Saved:
         if missing := set(saved.at_fault) - set(graphs):
             raise KeyError(*missing)
         saved.threads, saved.timeout = int(saved.threads), float(saved.timeout)
-        saved.options, saved.failure = dict(saved.options), dict(saved.failure)
+        saved.options, saved.failure, saved.versions = map(
+            dict, (saved.options, saved.failure, saved.versions)
+        )
         return saved
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"Cannot read {folder} as a failure saved by `check`: {error!r}") from error

@@ -6,20 +6,12 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
-from . import flags
+from . import flags, folder
 from .case import Settings, Setup, UsageError
+from .folder import Saved
+from .rerun import IN_REFERENCE, Verdict, verdict
 from .worker import Trail, Worker, WorkerLost
-
-if TYPE_CHECKING:
-    from .folder import Saved
-
-
-class Verdict(NamedTuple):
-    differences: list[str]
-    doubt: str | None = None
-    """Why the graph could not be judged."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,8 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def replay(arguments: argparse.Namespace) -> int:
-    from . import folder
-
     saved = folder.read(arguments.folder)
     given = {name: value for name, value in vars(flags.accuracy(arguments)).items() if value is not None}
     saved.standard = replace(saved.standard, accuracy=replace(saved.standard.accuracy, **given))
@@ -41,13 +31,14 @@ def replay(arguments: argparse.Namespace) -> int:
         setup = worker.setup
     print(_heading(saved, settings, setup), flush=True)
     verdicts = {name: _verdict(saved, name, settings) for name in saved.graphs}
-    for name, (differences, doubt) in verdicts.items():
+    for name, (differences, is_declined, doubt) in verdicts.items():
         graph = saved.graphs[name]
-        nodes = ", ".join([*graph.provider_nodes, *graph.cpu_nodes])
+        nodes = ", ".join(graph.provider_nodes | graph.cpu_nodes)
         word = "FAILS" if differences else f"cannot be judged: {doubt}" if doubt else "right"
+        word += ", but the provider now takes none of its nodes" if is_declined else ""
         print(f"{name}.onnx{f' ({nodes})' if nodes else ''}: {word}")
         print(textwrap.indent("".join(f"{text}\n" for text in differences), "    "), end="")
-    if any(verdict.differences for verdict in verdicts.values()):
+    if any(found.differences for found in verdicts.values()):
         print("\nThe fault is there.")
         return 1
     again = f"Run the whole case:\n    {saved.command}"
@@ -67,7 +58,7 @@ def replay(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _settings(saved: "Saved", arguments: argparse.Namespace) -> Settings:
+def _settings(saved: Saved, arguments: argparse.Namespace) -> Settings:
     # The recorded library would otherwise be loaded under the other provider's name.
     is_same = arguments.provider in (None, saved.provider)
     library = arguments.library or (saved.library if is_same else None)
@@ -86,7 +77,7 @@ def _settings(saved: "Saved", arguments: argparse.Namespace) -> Settings:
     )
 
 
-def _heading(saved: "Saved", settings: Settings, setup: Setup) -> str:
+def _heading(saved: Saved, settings: Settings, setup: Setup) -> str:
     about = [str(value) for key, value in saved.failure.items() if value and key != "message"]
     reference = "PyTorch's results" if saved.standard.against_torch else "ONNX Runtime's CPU provider"
     rows = {
@@ -94,32 +85,33 @@ def _heading(saved: "Saved", settings: Settings, setup: Setup) -> str:
         "provider": setup.provider,
         "library": settings.library,
         "options": " ".join(f"{key}={value}" for key, value in setup.options.items()),
+        "versions": ", ".join(
+            f"{name} {version} (was {saved.versions.get(name)})"
+            for name, version in setup.versions.items()
+            if version != saved.versions.get(name)
+        ),
         "reference": reference,
         "tolerance": str(saved.standard.accuracy),
     }
     return "".join(f"{name:<10} {text}\n" for name, text in rows.items() if text)
 
 
-def _verdict(saved: "Saved", name: str, settings: Settings) -> Verdict:
+def _verdict(saved: Saved, name: str, settings: Settings) -> Verdict:
     """Each graph has a process of its own, so that a crash in one hides nothing of the others."""
     with closing(Worker(settings, partial(_judge, saved))) as worker:
         worker.send(name)
         try:
-            verdict: Verdict = worker.reply()
+            found: Verdict = worker.reply()
         except WorkerLost as lost:
             stage = worker.trail.place[1]
-            if stage == "on the CPU provider":
-                return Verdict([], f"{lost} {stage}")
+            if stage == IN_REFERENCE:
+                return Verdict([], doubt=f"{lost} {stage}")
             return Verdict([f"{lost} {stage}\n{worker.trail.last_words()}"])
-    return verdict
+    return found
 
 
-def _judge(saved: "Saved", trail: Trail, _: Setup, name: str) -> Verdict:
-    from .rerun import NoReference, differences
-
+def _judge(saved: Saved, trail: Trail, _: Setup, name: str) -> Verdict:
     try:
-        return Verdict(differences(saved.graphs[name], saved.standard, partial(trail.announce, name)))
-    except NoReference as error:
-        return Verdict([], f"the CPU provider raises: {error}")
+        return verdict(saved.graphs[name], saved.standard, partial(trail.announce, name))
     except Exception as error:  # It would otherwise pass for a crash of the provider's.
-        return Verdict([], repr(error))
+        return Verdict([], doubt=repr(error))

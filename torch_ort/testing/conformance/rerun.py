@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from .precision import TRIALS, Leeway, jittered
 
 # Some faults need a session that has run before.
 RUNS = 2
+IN_REFERENCE = "on the CPU provider"
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,27 @@ class Standard:
     """Whether PyTorch's results decide, as ORT's CPU provider was wrong too."""
 
 
-class NoReference(Exception):
+class _NoReference(Exception):
     """ORT's CPU provider cannot run the graph."""
 
 
-def differences(
-    graph: Graph, standard: Standard, announce: Callable[[str], None] = lambda _: None
-) -> list[str]:
+class Verdict(NamedTuple):
+    differences: list[str]
+    is_declined: bool = False
+    """Whether the provider took nodes of the graph when it was recorded, and now takes none."""
+    doubt: str | None = None
+    """Why the graph could not be judged."""
+
+
+def verdict(graph: Graph, standard: Standard, announce: Callable[[str], None] = lambda _: None) -> Verdict:
     """What the provider of `ort:0` gets wrong. `announce` is told where a crash would be."""
+    try:
+        return _verdict(graph, standard, announce)
+    except _NoReference as error:
+        return Verdict([], doubt=f"the CPU provider raises: {error}")
+
+
+def _verdict(graph: Graph, standard: Standard, announce: Callable[[str], None]) -> Verdict:
     reference = _Reference(graph, standard)
     provider = _C.provider_of(0) if graph.on_provider else _C.cpu_provider()
     runs = []
@@ -52,15 +67,15 @@ def differences(
         for _ in range(RUNS if graph.has_run else 0):
             runs.append(_run(graph, session, torch_ort.device() if graph.on_provider else None))
     except RuntimeError as error:
-        announce("on the CPU provider")
+        announce(IN_REFERENCE)
         # An invalid graph is not the provider's fault.
         reference.require()
-        return [f"raises: {str(error).strip()}"]
-    announce("on the CPU provider")
+        return Verdict([f"raises: {str(error).strip()}"])
+    announce(IN_REFERENCE)
     for number, values in enumerate(runs):
         if found := list(reference.differences(values)):
-            return [f"in its second run, {text}" for text in found] if number else found
-    return []
+            return Verdict([f"in its second run, {text}" for text in found] if number else found)
+    return Verdict([], is_declined=bool(graph.provider_nodes) and not session.provider_nodes)
 
 
 class _Reference:
@@ -73,7 +88,7 @@ class _Reference:
         try:
             return self._outputs
         except RuntimeError as error:
-            raise NoReference(str(error).strip()) from None
+            raise _NoReference(str(error).strip()) from None
 
     def differences(self, values: dict[str, Tensor]) -> Iterator[str]:
         graph, standard = self._graph, self._standard
