@@ -161,7 +161,7 @@ def test_a_precision_allows_its_own_rounding_and_no_more(precision):
 
     for function, args, special in [
         (sum_of_products, (a, b), None),
-        (lambda x, y: (x / y).floor(), (a, b.abs() + 1), None),
+        (lambda x, y: (x / y).floor(), (a, a.abs() / 2.9999), None),
         (torch.mul, (extremes, extremes[:, None]), Special.ELEMENTWISE),
     ]:
         rival = in_16_bits(function)

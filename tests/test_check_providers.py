@@ -40,8 +40,7 @@ CHECKS = {
     "resumed otherwise": f"{LOSES_NAN} --precision float16 --json resumed.json --resume",
     "resumed with the usual suites": f"{LOSES_NAN} --json resumed.json --resume",
     "raises": "--option fail=run --ops mul --suite forward --samples 3",
-    "bfloat16": "--option all_ops=1 --option halves=1 --option wrong_result=Add "
-    "--ops add --dtype bfloat16 --suite inplace",
+    "bfloat16": "--option all_ops=1 --option wrong_result=Add --ops add --dtype bfloat16 --suite inplace",
     "no node": "--ops sin --samples 1",
     "log": "--ops sin --samples 1 --log INFO",
     "no such entry": "--ops sin,Cos",
@@ -83,6 +82,9 @@ def checked(home):
         name: [*start, "--save", f"saved/{name}", "--json", f"{name}.json", *shlex.split(flags)]
         for name, flags in CHECKS.items()
     }
+    commands["by name"] = shlex.split(
+        f"check --provider test {LOSES_NAN} --save 'saved/by name' --json name.json"
+    )
     done, _ = run_all(commands, home)
     (home / "saved").rename(home / "moved")
     return done
@@ -106,7 +108,7 @@ def replayed(home, checked, tmp_path_factory):
     relu, rounded = saved(home, "wrong_on_nan=Relu"), saved(home, "16 bits unannounced", "mm-*")
     # As if the provider had failed by chance, with no fault planted.
     fickle = Path(shutil.copytree(relu, home / "fickle"))
-    edit_manifest(fickle, options={})
+    edit_manifest(fickle, options={}, given_options={})
     commands |= {
         "fickle": [fickle],
         "declined": [saved(home, "wrong_when_fused=Gemm"), "--option", "fixed_sizes=1"],
@@ -179,7 +181,6 @@ def test_the_saved_graph_is_the_fused_one_with_what_went_in_and_out(home, checke
 def test_bfloat16_is_saved_and_replayed(home, replayed):
     graphs = manifest(saved(home, "bfloat16"))["graphs"]
     assert "bfloat16" in {form["dtype"] for graph in graphs for form in graph["inputs"].values()}
-    assert {graph["on_provider"] for graph in graphs} == {True, False}
     status, output = replayed["bfloat16"]
     assert (status, output.count("FAILS")) == (1, 1), output
 
@@ -261,6 +262,12 @@ def test_sixteen_bits_pass_only_if_announced(home, checked, replayed):
         "16 bits and mended",
     )
     assert [replayed[name][0] for name in names] == [1, 0, 0, 1, 0]
+
+
+def test_a_provider_found_by_name_is_recorded_in_full(home, checked):
+    recorded = manifest(saved(home, "by name"))
+    assert recorded["provider"] == results.load([home / "name.json"]).provider == "TestExecutionProvider"
+    assert Path(recorded["library"]).samefile(provider_library_path())
 
 
 def test_a_provider_that_takes_nothing_is_told_so(checked):

@@ -40,11 +40,15 @@ class TensorSession {
  public:
   TensorSession(std::shared_ptr<Provider> provider, const std::string& model,
                 std::vector<std::string> optimizers, std::string kernel_domain, bool counted,
-                bool deterministic, Constants constants)
+                bool deterministic, Constants constants, Options options)
       : provider_(std::move(provider)),
         constants_(std::move(constants)),
         session_(*provider_, model,
-                 with_constants({std::move(optimizers), std::move(kernel_domain), counted, deterministic},
+                 with_constants({.optimizers = std::move(optimizers),
+                                 .kernel_domain = std::move(kernel_domain),
+                                 .counted = counted,
+                                 .deterministic = deterministic,
+                                 .options = std::move(options)},
                                 constants_)) {}
 
   const Counts& provider_nodes() const { return session_.provider_nodes(); }
@@ -186,10 +190,11 @@ void bind_sessions(py::module_& m) {
 
   using Names = std::vector<std::string>;
   py::class_<TensorSession>(m, "Session")
-      .def(py::init<std::shared_ptr<Provider>, const std::string&, Names, std::string, bool, bool,
-                    Constants>(),
+      .def(py::init<std::shared_ptr<Provider>, const std::string&, Names, std::string, bool, bool, Constants,
+                    Options>(),
            py::call_guard<Lock>(), "provider"_a, "model"_a, "optimizers"_a = Names(), "kernel_domain"_a = "",
-           "counted"_a = true, "deterministic"_a = false, "constants"_a = Constants())
+           "counted"_a = true, "deterministic"_a = false, "constants"_a = Constants(),
+           "options"_a = Options())
       .def_property_readonly("provider_nodes", &TensorSession::provider_nodes)
       .def_property_readonly("warnings", &TensorSession::warnings)
       .def_property_readonly("cpu_nodes", &TensorSession::cpu_nodes)

@@ -65,7 +65,7 @@ WatchSession watch_with(py::object function) {
         (*held)("provider"_a = provider.name(), "model"_a = py::bytes(model.data(), model.size()),
                 "constants"_a = seen_as_list(constants), "optimizers"_a = settings.optimizers,
                 "kernel_domain"_a = settings.kernel_domain, "deterministic"_a = settings.deterministic,
-                "counted"_a = settings.counted);
+                "counted"_a = settings.counted, "options"_a = settings.options);
     return watcher.is_none() ? nullptr : std::make_shared<PythonWatcher>(std::move(watcher));
   };
 }

@@ -113,8 +113,10 @@ class Setup(NamedTuple):
     """The provider as a worker has bound it."""
 
     provider: str
+    library: str | None
+    given_options: dict[str, str]
     options: dict[str, str]
-    """With those that torch_ort adds."""
+    """With the defaults that torch_ort adds."""
     versions: dict[str, str]
 
 

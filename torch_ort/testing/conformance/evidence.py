@@ -98,8 +98,9 @@ class Evidence:
             failure=about | {key: getattr(failure, key) for key in ("case", "stage", "status", "message")},
             command=self._command(),
             provider=self._setup.provider,
-            library=settings.library,
-            library_sha256=settings.library and _library_sha256(settings.library),
+            library=self._setup.library,
+            library_sha256=self._setup.library and _library_sha256(self._setup.library),
+            given_options=self._setup.given_options,
             options=self._setup.options,
             versions=self._setup.versions,
             threads=settings.threads,
@@ -121,7 +122,7 @@ class Evidence:
     def _command(self) -> str:
         task, settings = self._task, self._settings
         usual = Settings(settings.save)
-        flags = {"provider": self._setup.provider, "library": settings.library, "ops": task.entry}
+        flags = {"provider": self._setup.provider, "library": self._setup.library, "ops": task.entry}
         flags |= {"suite": task.suite, "dtype": None if task.dtype == ANY_DTYPE else task.dtype}
         flags |= vars(settings.accuracy)
         names = ["seed", "repeat", "threads", "timeout", "last_stage"]
@@ -131,7 +132,7 @@ class Evidence:
             flags["case"] = self.failure.case
         flags |= {name: value for name in names if (value := getattr(settings, name)) != getattr(usual, name)}
         pairs = [(name.replace("_", "-"), str(value)) for name, value in flags.items() if value is not None]
-        pairs += [("option", f"{key}={value}") for key, value in settings.options.items()]
+        pairs += [("option", f"{key}={value}") for key, value in self._setup.given_options.items()]
         words = ["python", "-m", "torch_ort", "check"]
         for flag, text in pairs:
             words += [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]

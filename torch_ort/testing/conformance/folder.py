@@ -20,7 +20,7 @@ from .rerun import Standard
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 _PLAIN_FIELDS = (
-    *("on_provider", "optimizers", "kernel_domain", "deterministic"),
+    *("on_provider", "optimizers", "kernel_domain", "deterministic", "options"),
     *("error", "provider_nodes", "cpu_nodes", "in_place"),
 )
 _ARRAYS = ("inputs", "outputs", "torch_outputs")
@@ -35,6 +35,8 @@ class Saved:
     library: str | None
     library_sha256: str | None
     options: dict[str, str]
+    """With the defaults that torch_ort added."""
+    given_options: dict[str, str]
     versions: dict[str, str]
     threads: int
     timeout: float
@@ -86,6 +88,7 @@ def read(folder: Path) -> Saved:
         saved = Saved(**manifest | {"standard": _read_standard(manifest["standard"]), "graphs": graphs})
         if missing := set(saved.at_fault) - set(graphs):
             raise KeyError(*missing)
+        saved.given_options = dict(saved.given_options)
         saved.threads, saved.timeout = int(saved.threads), float(saved.timeout)
         saved.options, saved.failure, saved.versions = map(
             dict, (saved.options, saved.failure, saved.versions)

@@ -63,6 +63,8 @@ class Graph:
     deterministic: bool
     ending: Ending = Ending.DIED_CREATING
     error: str | None = None
+    options: dict[str, str] = field(default_factory=dict)
+    """The provider's defaults that differ for this session."""
     provider_nodes: dict[str, int] = field(default_factory=dict)
     cpu_nodes: dict[str, int] = field(default_factory=dict)
     inputs: dict[str, Value] = field(default_factory=dict)

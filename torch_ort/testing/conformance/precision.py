@@ -13,10 +13,9 @@ from .values import CPU, Arguments, OnHost, is_dense, is_inexact, leaves
 
 # torch_ort computes the 16-bit dtypes in float32, so the hardware's precision is theirs too.
 NARROWED = (torch.float32, torch.complex64, torch.float16, torch.bfloat16)
-TRIALS = 8
+TRIALS = 16
 # A result is rounded several times on its way, and a long sum may be kept in 16 bits.
 ROUNDINGS = 4
-SPREAD_RATIO = 8
 # A term within this factor of the largest number may overflow.
 HEADROOM = 16
 _LARGEST_IN_BOTH = 65280.0
@@ -38,19 +37,21 @@ def narrowed(tensor: Tensor, precision: torch.dtype) -> Tensor:
 
 
 def jittered(tensor: Tensor, precision: torch.dtype, trial: int) -> Tensor:
-    """Each number moved by up to one rounding. Equal numbers move alike, so that ties remain."""
+    """Each number moved by up to `ROUNDINGS` times eps. Equal numbers move alike, so that ties remain."""
     if tensor.dtype not in NARROWED:
         return tensor.clone()
     if tensor.is_complex():
         return torch.view_as_complex(jittered(torch.view_as_real(tensor), precision, trial))
     bits = tensor.to(precision).view(torch.int16).long() & 0x7FFF
     eps = max(torch.finfo(precision).eps, torch.finfo(tensor.dtype).eps)
-    return (tensor * (1 + eps * _noise(trial)[bits])).to(tensor.dtype)
+    return (tensor * (1 + ROUNDINGS * eps * _noise(trial)[bits])).to(tensor.dtype)
 
 
 @functools.cache
 def _noise(trial: int) -> Tensor:
-    return torch.rand(0x8000, generator=torch.Generator().manual_seed(trial), dtype=torch.float32) - 0.5
+    """Trials come in opposite pairs, so that a step is found on whichever side it lies."""
+    generator = torch.Generator().manual_seed(trial // 2)
+    return (2 * torch.rand(0x8000, generator=generator, dtype=torch.float32) - 1) * (-1) ** trial
 
 
 def with_values(case: Case, change: Callable[[Tensor], Tensor]) -> Case:
@@ -102,13 +103,13 @@ class Leeway:
         if not is_inexact(expected):
             return torch.stack([actual == trial for trial in (expected, *trials)]).any(0)
         info, spread = torch.finfo(precision), self.spread(expected, trials)
-        allowed = tolerance.atol + tolerance.rtol * expected.abs() + SPREAD_RATIO * spread
+        allowed = tolerance.atol + tolerance.rtol * expected.abs() + spread
         excused = ((actual - expected).abs() <= allowed) & expected.isfinite()
         huge = info.max / HEADROOM
         if not expected.is_complex():
             excused |= (expected.abs() > huge) & (actual == expected * torch.inf)
         # Which of inf and NaN an overflow on the way leaves depends on the algorithm.
-        may_overflow = spread / info.eps > huge
+        may_overflow = spread / (2 * ROUNDINGS * info.eps) > huge
         if self._largest_operand > huge:
             may_overflow |= ~expected.isfinite()
         return excused | (may_overflow & ~actual.isfinite())

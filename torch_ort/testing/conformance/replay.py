@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from torch_ort.installed import short_name
+
 from . import flags, folder
 from .case import Settings, Setup, UsageError
 from .folder import Saved
@@ -29,7 +31,9 @@ def replay(arguments: argparse.Namespace) -> int:
     settings = _settings(saved, arguments)
     with closing(Worker(settings)) as worker:
         setup = worker.setup
-    print(_heading(saved, settings, setup), flush=True)
+    if setup.provider != saved.provider:
+        saved.graphs = {name: replace(graph, options={}) for name, graph in saved.graphs.items()}
+    print(_heading(saved, setup), flush=True)
     verdicts = {name: _verdict(saved, name, settings) for name in saved.graphs}
     for name, (differences, is_declined, doubt) in verdicts.items():
         graph = saved.graphs[name]
@@ -46,11 +50,9 @@ def replay(arguments: argparse.Namespace) -> int:
         print(f"\nCannot tell whether the fault is mended: no graph shows it by itself. {again}")
         return 2
     print("\nThe fault does not show: every graph that failed is right.")
-    digest = settings.library and folder.sha256(settings.library)
-    if not given and (setup, digest) == (
-        Setup(saved.provider, saved.options, saved.versions),
-        saved.library_sha256,
-    ):
+    build = setup.library and folder.sha256(setup.library)
+    before = saved.provider, saved.options, saved.versions, saved.library_sha256
+    if not given and (setup.provider, setup.options, setup.versions, build) == before:
         print(
             "But the provider, its library and its options are those that failed. Unless something that they "
             f"use has changed, the fault needs more than these graphs. {again}"
@@ -60,15 +62,16 @@ def replay(arguments: argparse.Namespace) -> int:
 
 def _settings(saved: Saved, arguments: argparse.Namespace) -> Settings:
     # The recorded library would otherwise be loaded under the other provider's name.
-    is_same = arguments.provider in (None, saved.provider)
+    is_same = short_name(arguments.provider or saved.provider) == short_name(saved.provider)
     library = arguments.library or (saved.library if is_same else None)
     if library and not arguments.library and not Path(library).is_file():
         raise UsageError(f"The recorded library {library} is not there. Name it with --library.")
-    options = (saved.options if is_same else {}) | dict(arguments.options)
+    # Defaults are found anew, as some name files beside the library.
+    options = (saved.given_options if is_same else {}) | dict(arguments.options)
     removed = {key for key, value in dict(arguments.options).items() if not value}
     return Settings(
         save=arguments.folder,
-        provider=arguments.provider or saved.provider,
+        provider=saved.provider if is_same else arguments.provider,
         library=library,
         options={key: value for key, value in options.items() if key not in removed},
         threads=saved.threads,
@@ -77,13 +80,13 @@ def _settings(saved: Saved, arguments: argparse.Namespace) -> Settings:
     )
 
 
-def _heading(saved: Saved, settings: Settings, setup: Setup) -> str:
+def _heading(saved: Saved, setup: Setup) -> str:
     about = [str(value) for key, value in saved.failure.items() if value and key != "message"]
     reference = "PyTorch's results" if saved.standard.against_torch else "ONNX Runtime's CPU provider"
     rows = {
         "failure": f"{', '.join(about)}: {saved.failure.get('message')}",
         "provider": setup.provider,
-        "library": settings.library,
+        "library": setup.library,
         "options": " ".join(f"{key}={value}" for key, value in setup.options.items()),
         "versions": ", ".join(
             f"{name} {version} (was {saved.versions.get(name)})"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -146,9 +146,10 @@ class _Reference:
 
 def _session(graph: Graph, provider: _C.Provider) -> _C.Session:
     constants = {name: value.data or b"" for name, value in graph.constants.items()}
-    return _C.Session(
-        provider, graph.model, graph.optimizers, graph.kernel_domain, False, graph.deterministic, constants
-    )
+    settings: dict[str, Any] = {
+        name: getattr(graph, name) for name in ("optimizers", "kernel_domain", "deterministic", "options")
+    }
+    return _C.Session(provider, graph.model, counted=False, constants=constants, **settings)
 
 
 def _run(graph: Graph, session: _C.Session, device: torch.device | None) -> dict[str, Tensor]:

@@ -205,4 +205,6 @@ def _bind(settings: Settings) -> Setup:
         torch_ort.register_provider_library(settings.provider, settings.library)
     torch_ort.set_device(0, settings.provider, dict(settings.options))
     ((name, options),) = torch_ort.get_ort_device_provider_info(0).items()
-    return Setup(name, default_options(_C.provider_of(0).kind) | options, versions())
+    library = _C.plugin_of(name)[0]
+    defaults = default_options(_C.provider_of(0).kind, library, options)
+    return Setup(name, settings.library or library or None, options, defaults | options, versions())
