@@ -89,6 +89,8 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   }
   footprint_ = kBytesOfSession + node_count_ * kBytesOfNode;
   total_footprint_ += footprint_;
+  // ORT crashes if it is given a stream for a session that needs none.
+  if (provider_nodes_.empty()) stream_ = nullptr;
   has_own_threads_ = !provider.is_cpu() && memory_.is_host() && !provider_nodes_.empty();
 }
 

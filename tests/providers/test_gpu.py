@@ -148,6 +148,13 @@ def test_instances_that_share_a_memory_wait_for_each_other():
     assert (x + x).tolist() == [4] * 4
 
 
+def test_a_graph_that_is_folded_away_needs_no_stream():
+    x = torch.arange(-2, 3).to(as_gpu())
+    with torch_ort.capture() as graphs, stage("frozen"):
+        y = x.relu().neg()
+    assert y.tolist() == [0, 0, 0, -1, -2] and not nodes(graphs)[0]
+
+
 def hidden_row():
     mask = torch.randn(2, 1, 5, 5)
     mask[0, 0, 3], mask[1, 0, :, 1] = -math.inf, -math.inf
