@@ -1,6 +1,7 @@
 """The columns of the table. To add one, decorate a function that turns a job into its step."""
 
 import functools
+import json
 import os
 import sys
 from collections.abc import Callable
@@ -91,21 +92,43 @@ def ort_immediate(job: Job) -> Step:
     return ort(job)
 
 
-@side("ort on OpenVINO", peer=True)
-def ort_openvino(job: Job) -> Step:
-    import onnxruntime_ep_openvino
-
-    # The plugin offers only Intel CPUs. On others, `make bench` names a runtime that has OpenVINO built in.
+def _openvino_build() -> str | None:
+    """The plugin offers only Intel CPUs. On others, `make bench` names a runtime that has it built in."""
     is_intel = "GenuineIntel" in Path("/proc/cpuinfo").read_text()
-    if runtime := None if is_intel else os.environ.get("OPENVINO_RUNTIME"):
+    return None if is_intel else os.environ.get("OPENVINO_RUNTIME")
+
+
+def _bind(provider: str) -> None:
+    os.environ["TORCH_ORT_CACHE"] = "0"  # The first steps are to show what compiling costs.
+    if provider == "openvino" and (runtime := _openvino_build()):
         os.environ["TORCH_ORT_LIBRARY"] = runtime
     import torch_ort
 
-    provider = "OpenVINOExecutionProvider"
-    if not runtime:
-        torch_ort.register_provider_library(provider, onnxruntime_ep_openvino.get_library_path())
     torch_ort.set_device(0, provider)
+
+
+@side("ort on OpenVINO", peer=True)
+def ort_openvino(job: Job) -> Step:
+    _bind("openvino")
     return ort(job)
+
+
+@side("ort on OpenVINO, compiled", applies=having("exportable"), peer=True)
+def ort_openvino_compiled(job: Job) -> Step:
+    _bind("openvino")
+    return ort_compiled(job)
+
+
+@side("ort on CUDA", applies=lambda workload: torch.cuda.is_available(), peer=True)
+def ort_cuda(job: Job) -> Step:
+    _bind("cuda")
+    return ort(job)
+
+
+@side("cuda", applies=lambda workload: torch.cuda.is_available(), peer=True)
+def cuda(job: Job) -> Step:
+    torch.backends.cudnn.allow_tf32 = False  # As on the ort device.
+    return job.eager("cuda")
 
 
 @side("Inductor", applies=lacking("unread"), peer=True)
@@ -126,14 +149,40 @@ def fused_adamw(job: Training) -> Step:
 def session(job: Job) -> Step:
     import onnxruntime
 
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    return _session_step(onnxruntime.InferenceSession(_exported(job), options, ["CPUExecutionProvider"]))
+
+
+@side("InferenceSession on OpenVINO", applies=having("exportable"), peer=True)
+def session_openvino(job: Job) -> Step:
+    if runtime := _openvino_build():
+        sys.path.insert(0, str(Path(runtime).parents[2]))
+    import onnxruntime
+    import onnxruntime_ep_openvino as plugin
+
+    name, options, providers = plugin.get_ep_name(), onnxruntime.SessionOptions(), None
+    # As Intel advises: OpenVINO's own optimizers do better on the graph as it was exported.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    in_float32 = {"load_config": json.dumps({"CPU": {"INFERENCE_PRECISION_HINT": "f32"}})}
+    if runtime:
+        providers = [(name, in_float32)]
+    else:
+        onnxruntime.register_execution_provider_library(name, plugin.get_library_path())
+        devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == name]
+        options.add_provider_for_devices(devices[:1], in_float32)
+    return _session_step(onnxruntime.InferenceSession(_exported(job), options, providers))
+
+
+def _exported(job: Job) -> bytes:
     dynamic = dict.fromkeys(job.varying_axes(), torch.export.Dim.DYNAMIC)
     example = job.batches[0]
     program = torch.onnx.export(job.model.eval(), example, dynamic_shapes=[dynamic for _ in example])
     assert program is not None
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    model = program.model_proto.SerializeToString()
-    runner = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return program.model_proto.SerializeToString()
+
+
+def _session_step(runner: Any) -> Step:
     names = [value.name for value in runner.get_inputs()]
 
     def step(*inputs: Tensor) -> Any:

@@ -31,6 +31,7 @@ class Session:
         counted: bool = True,
         deterministic: bool = False,
         constants: Mapping[str, bytes] = {},
+        options: Mapping[str, str] = {},
     ) -> None: ...
     def run(
         self, feeds: Mapping[str, torch.Tensor], fetches: Mapping[str, torch.Tensor | None]

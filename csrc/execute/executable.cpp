@@ -8,7 +8,7 @@ namespace {
 
 void warn_if_little_is_taken(const Executable& built, const std::shared_ptr<Provider>& provider) {
   std::string log;
-  for (const Executable::Step& step : built.steps()) log += step.session.warnings();
+  for (const Executable::Step& step : built.steps()) log += step.session.warnings() + "\n";
   const std::string warning = review_nodes(provider, built.nodes(), built.plan().objection, log);
   if (!warning.empty()) TORCH_WARN(warning);
 }
@@ -30,7 +30,17 @@ Executable::Executable(Plan plan, const Batch& batch, const Provider& provider)
   TORCH_INTERNAL_ASSERT(plan_.formulas.evaluate(batch.numbers(), registers), "a plan fails its own guards");
   // Optimizing a session takes several times the memory of its constants for a moment, and in most networks
   // the last has the largest. So that one comes first, while the others take none.
-  for (Model& model : plan_.models | std::views::reverse) add_first_step(model, batch, provider, registers);
+  for (Model& model : plan_.models | std::views::reverse) {
+    try {
+      add_first_step(model, batch, provider, registers);
+    } catch (const Ort::Exception& error) {
+      if (!plan_.may_leave_to_cpu || model.on_cpu || is_out_of_memory(error)) throw;
+      plan_.objection = "it could not compile them: " + plain_message(error);
+      model.on_cpu = true;
+      add_first_step(model, batch, provider, registers);
+    }
+    std::string().swap(model.onnx);
+  }
 }
 
 Ort::Value Executable::constant(int index, const Batch& batch, const Registers& registers) {
@@ -56,8 +66,8 @@ void Executable::add_first_step(Model& model, const Batch& batch, const Provider
     settings.constant_names.push_back(plan_.ports[index].name);
     settings.constants.push_back(constant(index, batch, registers));
   }
-  auto& [session, wiring] = steps_.emplace_front(model.on_cpu ? *cpu_provider() : provider,
-                                                 std::exchange(model.onnx, {}), std::move(settings));
+  auto& [session, wiring] =
+      steps_.emplace_front(model.on_cpu ? *cpu_provider() : provider, model.onnx, std::move(settings));
   if (model.on_cpu) session.count_as_left_to_cpu();
   wiring = {model.inputs, model.outputs};
   for (int index : model.inputs) wiring.input_names.push_back(plan_.ports[index].name.c_str());

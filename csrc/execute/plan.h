@@ -72,6 +72,8 @@ struct Plan {
   bool may_need_fixed_sizes = false;
   // Whether it has fixed sizes, whether the provider runs nothing without, and whether it is faster with.
   bool has_fixed_sizes = false, needs_fixed_sizes = false, gains_by_fixed_sizes = false;
+  // Whether a model that the provider refuses runs on the CPU provider.
+  bool may_leave_to_cpu = false;
   // Why nodes are kept away from the provider, if any are.
   std::string objection;
 };

@@ -154,6 +154,7 @@ Plan ask_for_plan(const Batch& batch, const std::shared_ptr<Provider>& provider,
     plan.has_fixed_sizes = field<bool>(answer, "has_fixed_sizes");
     plan.needs_fixed_sizes = field<bool>(answer, "needs_fixed_sizes");
     plan.gains_by_fixed_sizes = field<bool>(answer, "gains_by_fixed_sizes");
+    plan.may_leave_to_cpu = field<bool>(answer, "may_leave_to_cpu");
     plan.objection = field<std::string>(answer, "objection");
     return plan;
   });

@@ -137,8 +137,10 @@ void Session::count_as_left_to_cpu() {
 
 // The pool would only spin against a provider that computes on the host's processors.
 bool Session::is_large(size_t nbytes) const {
-  return !has_own_threads_ && (!stream_ || !cpu_nodes_.empty()) && (nbytes > kLargeRunBytes || was_long_);
+  return !has_own_threads_ && (!stream_ || !cpu_nodes_.empty()) && is_long(nbytes);
 }
+
+bool Session::is_long(size_t nbytes) const { return nbytes > kLargeRunBytes || was_long_; }
 
 void Session::run(std::span<const char* const> input_names, const OrtValue* const* inputs,
                   std::span<const char* const> output_names, OrtValue** outputs, size_t nbytes) const {
@@ -154,6 +156,8 @@ void Session::run_unwatched(std::span<const char* const> input_names, const OrtV
   stats().runs += settings_.counted;
   std::optional<AwakePool> pool;
   if (is_large(nbytes)) pool.emplace();
+  std::optional<QuietOpenMp> openmp;
+  if (has_own_threads_ && is_long(nbytes)) openmp.emplace(/*may_hold=*/false);
   auto run_with = [&](const OrtRunOptions* given) {
     Ort::ThrowOnError(Ort::GetApi().Run(session_, given, input_names.data(), inputs, input_names.size(),
                                         output_names.data(), output_names.size(), outputs));

@@ -61,6 +61,7 @@ class Session {
 
  private:
   void create(const Provider& provider, std::string_view model, Ort::SessionOptions& options);
+  bool is_long(size_t nbytes) const;
   void count_nodes(const Provider& provider);
   void run_unwatched(std::span<const char* const> input_names, const OrtValue* const* inputs,
                      std::span<const char* const> output_names, OrtValue** outputs, size_t nbytes) const;

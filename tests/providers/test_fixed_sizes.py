@@ -84,6 +84,13 @@ def test_qnn_runs_the_products_and_convolutions(make, inputs, count, options):
         assert [sum(side[op] for op in HEAVY) for side in (taken, left)] == [count, 0]
 
 
+def test_what_qnn_claims_and_cannot_compile_runs_on_the_cpu_provider():
+    x, weight, device = torch.randn(1, 2, 4, 4, 4), torch.randn(3, 2, 2, 2, 2), bound("qnn")
+    with pytest.warns(match="Conv, as it could not compile them"):
+        y = torch.conv3d(x.to(device), weight.to(device)).cpu()
+    torch.testing.assert_close(y, torch.conv3d(x, weight))
+
+
 def test_qnn_is_kept_from_what_needs_more_than_its_range():
     x = torch.tensor([[torch.nan, -torch.inf, 1e20, 1e-20]])
     moved = x.to(bound("qnn", soc_model=57))

@@ -24,8 +24,8 @@ watchers: list[Callable[[str, Draft], None]] = []
 
 
 def passes_for(target: Target) -> list[Pass]:
-    choices = [choose_kernels, widen, choose_kernels] if target.computes_halves else [widen, choose_kernels]
-    return [freeze, *REWRITES, simplify, *choices, expand, simplify, legalize, *target.passes()]
+    on_primitives = [freeze, *REWRITES, simplify, *target.first_passes(), widen, choose_kernels, expand]
+    return [*on_primitives, simplify, legalize, *target.passes()]
 
 
 def run_passes(graph: Draft, passes: Sequence[Pass]) -> None:

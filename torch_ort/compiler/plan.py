@@ -71,6 +71,7 @@ class Plan:
     has_fixed_sizes: bool
     needs_fixed_sizes: bool
     gains_by_fixed_sizes: bool
+    may_leave_to_cpu: bool
     objection: str
     """Why nodes are kept away from the provider, if any are."""
 
@@ -104,6 +105,7 @@ def compile_plan(recording: Recording, provider: _C.Provider, frozen: Frozen, si
         graph.has_fixed_sizes,
         target.needs_fixed_sizes(provider),
         most_fixed > 0,
+        target.may_fail_to_compile and target.is_addressable and graph.has_fixed_sizes,
         graph.objection,
     )
 

@@ -101,6 +101,12 @@ class EditableGraph:
         self._rewire(node, old, new, self._places[node])
         self._release([old], [node])
 
+    def add_output(self, value: Value) -> None:
+        self.outputs.append(value := self._as_output(value))
+        self._output_at[value] = len(self.outputs) - 1
+        self._enter(value, max(self._places.values(), default=0))
+        self._entered.clear()
+
     def replace_output(self, position: int, new: Value) -> None:
         """Unlike `replace`, this may change the shape."""
         old = self.outputs[position]

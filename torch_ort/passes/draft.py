@@ -79,6 +79,8 @@ class Draft(EditableGraph):
         """Why nodes are kept away from the provider, if any are."""
         self.constants = Constants(self.inputs, {})
         self.parts: list[Part] = []
+        self.never_nan: set[Node] = set()
+        """The nodes whose operands are known to be finite."""
         self.frees_early = False
         """Whether ORT is kept from holding dead temporaries for later use."""
         self.in_place: set[Value] = set()
@@ -91,6 +93,11 @@ class Draft(EditableGraph):
     @property
     def has_fixed_sizes(self) -> bool:
         return self.sizes is Sizes.FIXED
+
+    def add_check(self, failed: Value) -> None:
+        """A run in which this flag is set is dropped, and its ops run one by one."""
+        self.add_output(failed)
+        self.has_checks = True
 
     def results_of(self, primitive: Primitive) -> list[Value]:
         """The values that a primitive in the graph has there, even if edits have changed its operands."""

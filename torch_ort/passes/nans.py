@@ -14,6 +14,8 @@ def keeping_nan(*ops: str) -> Pass:
 
     def keep_nan(graph: Draft) -> None:
         for node in graph.each(*ops):
+            if node in graph.never_nan:
+                continue
             if node.operands[0].is_float and (result := _GUARDS[node.op](graph, node)) is not None:
                 graph.replace_node(node, result)
 

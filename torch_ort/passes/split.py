@@ -3,12 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Container
 
+import torch
+
 from ..graph import Node, Value, holds
 from .draft import Draft, Part
 
 HEAVY = ("Conv", "ConvTranspose", "Gemm", "MatMul", "MultiHeadAttention")
 """The ops that take most of a model's time."""
 
+# Their results cost more to hand from one session to another than their operands do.
+_BEST_LATE = ("Reshape", "Transpose", "Expand", "Gather", "Pad", "Cast")
 _TAKE_INDICES = ("Gather", "GatherElements", "ScatterElements")
 # Providers that lack int64 hold it as int32, and some pass that through float32.
 _EXACT_ANYWHERE = 2**24
@@ -37,12 +41,16 @@ def split(graph: Draft, objection: Callable[[Node, Container[Node | None]], str]
             graph.objection = reason
         level = max(levels[value.node] for value in node.operands)
         levels[node] = level + (level % 2 == bool(reason))  # Even parts are the CPU provider's.
-    # What comes of constants alone is folded, and so must be in the session that reads it.
     for node in reversed(graph.nodes):
-        (result, *others), level = node.outputs, levels[node]
-        if result in graph.constants and not others and not graph.is_output(result):
-            first = min(levels[user] for user in graph.users(result))
-            levels[node] = first if first % 2 == 0 or node in on_provider else level
+        (result, *others) = node.outputs
+        if others or graph.is_output(result):
+            continue
+        first = min(levels[user] for user in graph.users(result))
+        # What comes of constants alone is folded, and so must be in the session that reads it.
+        is_folded = result in graph.constants and (first % 2 == 0 or node in on_provider)
+        is_late = node.op in _BEST_LATE or result.dtype == torch.bool
+        if is_folded or (is_late and first % 2 == levels[node] % 2):
+            levels[node] = first
     parts: dict[int, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         parts[levels[node]].append(node)

@@ -50,6 +50,8 @@ class Target:
     """Whether a node keeps its 16-bit floats, or any other dtype, wherever the provider takes it so."""
     may_need_fixed_sizes: ClassVar[bool] = True
     """Whether the provider may claim a node, and then find that it needs its sizes."""
+    may_fail_to_compile: ClassVar[bool] = False
+    """Whether it claims some nodes that it cannot compile at all. They then run on ORT's CPU provider."""
     is_thread_safe: ClassVar[bool] = False
     """Whether several threads may create and run its sessions at once. If not, they take turns."""
     model_passes: ClassVar[Sequence[Callable[[EditableGraph], None]]] = ()
@@ -117,6 +119,10 @@ class Target:
             plain = primitive.x.reduce("ReduceSum", primitive.axes).node
             return primitive.in_stages() if plain and self.has_kernel(graph.provider, plain) else None
         return None
+
+    def first_passes(self) -> list[Pass]:
+        """What follows the patterns, while primitives are whole and 16-bit floats are not yet widened."""
+        return []
 
     def passes(self) -> list[Pass]:
         """What follows once the graph is legal ONNX. They must leave its `parts`."""

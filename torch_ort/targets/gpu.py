@@ -8,6 +8,7 @@ import torch
 from .. import _C
 from ..graph import HALVES, Node, Primitive, Value
 from ..passes.draft import Draft, Pass
+from ..passes.expand import choose_kernels
 from ..passes.in_place import update_in_place
 from ..passes.numbers import pack_scalars, share_scalars
 from ..passes.ordering import order_for_memory
@@ -56,6 +57,9 @@ class Gpu(Target):
 
     def objection(self, graph: Draft, node: Node, on_provider: Container[Node | None]) -> str:
         return ""
+
+    def first_passes(self) -> list[Pass]:
+        return [choose_kernels]
 
     def passes(self) -> list[Pass]:
         return [share_scalars, pack_scalars, *super().passes(), update_in_place, order_for_memory]

@@ -8,12 +8,14 @@ import torch
 from .. import _C
 from ..graph import Node, Primitive, Value
 from ..passes.draft import Draft, Pass
+from ..passes.finite import prove_finite
 from ..passes.nans import keeping_nan
 from ..passes.numbers import share_scalars
 from ..passes.sizes import fix_scalars
 from ..primitives.attention import Attention
 from ..primitives.indices import CheckedIndex
 from ..primitives.norms import LayerNorm
+from ..primitives.pooling import MaxPool, MaxPoolGradient
 from ..primitives.random import Chance, Uniform
 from ..primitives.sums import Sum
 from . import model_cache, whole_ops
@@ -33,7 +35,8 @@ class OpenVino(Target):
     providers = ("OpenVINO",)
     options = _configured()
     gains_by_fixed_sizes = True
-    left_to_our_kernels = (CheckedIndex, Chance, Uniform)
+    may_fail_to_compile = True
+    left_to_our_kernels = (CheckedIndex, Chance, Uniform, MaxPool, MaxPoolGradient)
 
     def options_for(self, graph: Draft, nodes: Sequence[Node]) -> Mapping[str, str]:
         constant_bytes = sum(int(v.numel) * v.dtype.itemsize for v in graph.constants.inputs)
@@ -52,9 +55,14 @@ class OpenVino(Target):
                 return primitive.in_stages()
             if isinstance(primitive, LayerNorm) and whole_ops.only_first_is_used(graph, primitive):
                 return whole_ops.layer_norm(graph, primitive)
+            if isinstance(primitive, MaxPool) and whole_ops.only_first_is_used(graph, primitive):
+                return None
             if isinstance(primitive, Attention):
                 return whole_ops.attention_by_softmax(graph, primitive)
         return super().take(graph, primitive)
+
+    def first_passes(self) -> list[Pass]:
+        return [prove_finite]
 
     def passes(self) -> list[Pass]:
         return [fix_scalars, share_scalars, keeping_nan(*_LOSE_NAN, *_TAKE_NAN_WRONGLY), *super().passes()]

@@ -26,6 +26,7 @@ _MOST_DIMS = 4
 
 class Qnn(Target):
     providers = ("QNN",)
+    may_fail_to_compile = True
     left_to_our_kernels = (
         *(CheckedIndex, NllLoss, NllLossGradient, Chance, Uniform, MaxPool, MaxPoolGradient),
         *(LayerNorm, LayerNormGradients, RmsNorm, SafeSoftmax, Sum),

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from ..passes.split import HEAVY
 
 _ENOUGH_NODES, _ENOUGH_IF_NONE_IS_TAKEN, _LONGEST_LOG = 64, 8, 400
+_RUNTIMES_OWN_WARNINGS = ("Some nodes were not assigned", "Rerunning with verbose")
 
 
 class Review:
@@ -35,7 +36,8 @@ class Review:
     def _warning(self, what: str, taken: Counter[str], left: Counter[str], objection: str, log: str) -> str:
         self._has_spoken = True
         ops = ", ".join(op for op, _ in left.most_common(4))
-        said = f", and logged: {' '.join(log.split())[:_LONGEST_LOG]}" if log else ""
+        own = " ".join(s for s in log.splitlines() if s and not s.startswith(_RUNTIMES_OWN_WARNINGS))
+        said = f", and logged: {own[:_LONGEST_LOG].rstrip('.')}" if own else ""
         reason = objection or f"it declined them, with these dtypes, attributes and sizes{said}"
         return (
             f"{self._name} takes {taken.total() or 'none'} of {what} ({(taken + left).total()} in all). "
