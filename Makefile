@@ -38,7 +38,7 @@ test-oldest: $(VENV)/.dev $(VENV)/.built
 	$(PIP) --no-deps --target build/oldest $$(grep -oE 'onnx(runtime)?>=[0-9.]+' pyproject.toml | tr '>' =)
 	PYTHONPATH=$(CURDIR)/build/oldest $(PY) $(PYTEST) $(ARGS)
 
-QUICK_TESTS := tests/ops tests/compiler
+QUICK_TESTS := tests/ops tests/compiler tests/providers
 QUICK_TESTS += $(addprefix tests/test_,compare.py compile.py custom_ops.py deferral.py device.py errors.py explain.py)
 QUICK_TESTS += $(addprefix tests/test_,optimizers.py overlap.py providers.py views.py)
 QUICK_TESTS += $(addprefix tests/integration/test_,autocast.py autograd.py device_module.py dlpack_protocol.py)

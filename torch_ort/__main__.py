@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import torch
 
 import torch_ort
+from torch_ort.installed import installed_providers, short_name
 from torch_ort.testing.conformance import command, replay, results
 from torch_ort.testing.conformance.case import UsageError
 
@@ -21,6 +22,10 @@ def info(arguments: argparse.Namespace) -> int:
         rows[f"ort:{index}"] = _describe_device(index)
     for name, text in rows.items():
         print(f"{name:<12} {text}")
+    print("\nInstalled, for torch_ort.set_device(index, name):")
+    for found in installed_providers():
+        kind = "plugin of" if found.runtime is None else "built into"
+        print(f"  {short_name(found.name):<12} {found.name}, {kind} {found.package}: {found.library}")
     return 0
 
 

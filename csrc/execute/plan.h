@@ -74,6 +74,7 @@ struct Plan {
   bool has_fixed_sizes = false, needs_fixed_sizes = false, gains_by_fixed_sizes = false;
   // Whether a model that the provider refuses runs on the CPU provider.
   bool may_leave_to_cpu = false;
+  bool may_use_openmp = true;
   // Why nodes are kept away from the provider, if any are.
   std::string objection;
 };

@@ -170,15 +170,19 @@ void Run::finish(const Batch& batch, const std::shared_ptr<Provider>& provider) 
 void Run::execute(const Batch& batch, const std::shared_ptr<Provider>& provider,
                   std::optional<AwakePool>* pool) {
   bind(batch, provider);
-  // Another provider may use OpenMP itself.
-  if (pool && !*pool && provider->is_cpu()) {
+  auto any_session = [&](bool (Session::*is_so)(size_t) const) {
     size_t nbytes = executable_.constant_bytes();
     for (const Binding& binding : bindings_) nbytes += binding.nbytes;
-    auto is_large = [&](const Executable::Step& step) { return step.session.is_large(nbytes); };
-    if (std::ranges::any_of(executable_.steps(), is_large)) pool->emplace(/*for_many_ops=*/true);
-  }
+    return std::ranges::any_of(executable_.steps(),
+                               [&](const auto& step) { return (step.session.*is_so)(nbytes); });
+  };
+  if (pool && !*pool && provider->is_cpu() && any_session(&Session::is_large))
+    pool->emplace(/*for_many_ops=*/true);
   {
     const Executor executor(*provider, /*is_large=*/false);
+    std::optional<QuietOpenMp> openmp;
+    if (!provider->is_cpu() && any_session(&Session::is_long_on_own_threads))
+      openmp.emplace(/*may_hold=*/!executable_.plan().may_use_openmp);
     run_sessions();
   }
   finish(batch, provider);

@@ -155,6 +155,7 @@ Plan ask_for_plan(const Batch& batch, const std::shared_ptr<Provider>& provider,
     plan.needs_fixed_sizes = field<bool>(answer, "needs_fixed_sizes");
     plan.gains_by_fixed_sizes = field<bool>(answer, "gains_by_fixed_sizes");
     plan.may_leave_to_cpu = field<bool>(answer, "may_leave_to_cpu");
+    plan.may_use_openmp = field<bool>(answer, "may_use_openmp");
     plan.objection = field<std::string>(answer, "objection");
     return plan;
   });

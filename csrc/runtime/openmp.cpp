@@ -15,7 +15,7 @@ constexpr int kRestartsBeforeHolding = 3, kHoldsBeforeEnding = 4096;
 constexpr int kEndingsBetweenCounts = 6;
 
 // Each thread that calls PyTorch has OpenMP threads of its own.
-thread_local int restarts = 0, holds_left = 0, endings_to_skip = 0;
+thread_local int restarts = 0, holds_left = 0, endings_to_skip = 0, quiet_depth = 0;
 
 struct OpenMp {
   template <class Function>
@@ -69,7 +69,8 @@ std::vector<int> openmp_processors() {
   return ids;
 }
 
-QuietOpenMp::QuietOpenMp(bool may_hold) {
+QuietOpenMp::QuietOpenMp(bool may_hold) : is_outermost_(quiet_depth++ == 0) {
+  if (!is_outermost_) return;
   if (may_hold && holds_left > 0) {
     --holds_left;
     held_ = 1;
@@ -82,6 +83,7 @@ QuietOpenMp::QuietOpenMp(bool may_hold) {
 }
 
 QuietOpenMp::~QuietOpenMp() {
+  --quiet_depth;
   // OpenMP does not say whether it had threads to end, so they are counted. That waits until now, as the
   // system lists a thread for a moment after it has been joined.
   if (threads_before_) {

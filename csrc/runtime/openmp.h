@@ -13,6 +13,7 @@ std::vector<int> openmp_processors();
 
 // Ends the threads, if there are any; the next parallel op starts them again. Where that keeps happening, and
 // `may_hold`, they are held asleep instead, which is cheaper for a whole step but dearer for each single op.
+// One within another does nothing.
 class QuietOpenMp {
  public:
   explicit QuietOpenMp(bool may_hold);
@@ -24,6 +25,7 @@ class QuietOpenMp {
   bool holds() const { return held_; }
 
  private:
+  bool is_outermost_;
   std::atomic<int> held_{0};
   std::optional<size_t> threads_before_;
 };

@@ -156,8 +156,6 @@ void Session::run_unwatched(std::span<const char* const> input_names, const OrtV
   stats().runs += settings_.counted;
   std::optional<AwakePool> pool;
   if (is_large(nbytes)) pool.emplace();
-  std::optional<QuietOpenMp> openmp;
-  if (has_own_threads_ && is_long(nbytes)) openmp.emplace(/*may_hold=*/false);
   auto run_with = [&](const OrtRunOptions* given) {
     Ort::ThrowOnError(Ort::GetApi().Run(session_, given, input_names.data(), inputs, input_names.size(),
                                         output_names.data(), output_names.size(), outputs));

@@ -41,6 +41,8 @@ class Session {
 
   // Whether a run is likely to be worth waking the pool for.
   bool is_large(size_t nbytes) const;
+  // The same for a provider that has threads of its own on the host.
+  bool is_long_on_own_threads(size_t nbytes) const { return has_own_threads_ && is_long(nbytes); }
 
   // An estimate of the host's memory that it takes, apart from constants; and that of all sessions.
   size_t footprint() const { return footprint_; }

@@ -10,6 +10,7 @@ from helpers import run_python
 
 import torch_ort
 from torch_ort import installed
+from torch_ort.__main__ import main
 
 OPENVINO = Path(os.environ.get("OPENVINO_RUNTIME", "missing"))
 needs_that_wheel = pytest.mark.skipif(not OPENVINO.exists(), reason="`make test` installs that build")
@@ -30,6 +31,13 @@ def packages(tmp_path, monkeypatch):
 def test_one_call_binds_an_installed_plugin(name):
     torch_ort.set_device(1, name)
     assert torch_ort.get_ort_device_provider_info(1) == {"QNNExecutionProvider": {}}
+
+
+def test_info_lists_them_under_names_that_bind(capsys):
+    main(["info"])
+    lines = capsys.readouterr().out.partition("Installed")[2].splitlines()[1:]
+    assert {line.split()[0] for line in lines} >= {"test", "qnn", "openvino"}
+    assert all(Path(line.rpartition(": ")[2]).is_file() for line in lines)
 
 
 def test_a_package_need_only_have_the_path_of_its_library(packages, tmp_path):

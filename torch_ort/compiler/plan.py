@@ -72,6 +72,7 @@ class Plan:
     needs_fixed_sizes: bool
     gains_by_fixed_sizes: bool
     may_leave_to_cpu: bool
+    may_use_openmp: bool
     objection: str
     """Why nodes are kept away from the provider, if any are."""
 
@@ -106,6 +107,7 @@ def compile_plan(recording: Recording, provider: _C.Provider, frozen: Frozen, si
         target.needs_fixed_sizes(provider),
         most_fixed > 0,
         target.may_fail_to_compile and target.is_addressable and graph.has_fixed_sizes,
+        target.may_use_openmp,
         graph.objection,
     )
 

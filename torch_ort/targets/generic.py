@@ -52,6 +52,8 @@ class Target:
     """Whether the provider may claim a node, and then find that it needs its sizes."""
     may_fail_to_compile: ClassVar[bool] = False
     """Whether it claims some nodes that it cannot compile at all. They then run on ORT's CPU provider."""
+    may_use_openmp: ClassVar[bool] = True
+    """If not, PyTorch's OpenMP threads may be held asleep while it runs."""
     is_thread_safe: ClassVar[bool] = False
     """Whether several threads may create and run its sessions at once. If not, they take turns."""
     model_passes: ClassVar[Sequence[Callable[[EditableGraph], None]]] = ()

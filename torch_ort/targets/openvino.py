@@ -35,6 +35,7 @@ class OpenVino(Target):
     providers = ("OpenVINO",)
     options = _configured()
     gains_by_fixed_sizes = True
+    may_use_openmp = False
     may_fail_to_compile = True
     left_to_our_kernels = (CheckedIndex, Chance, Uniform, MaxPool, MaxPoolGradient)
 
@@ -65,4 +66,11 @@ class OpenVino(Target):
         return [prove_finite]
 
     def passes(self) -> list[Pass]:
-        return [fix_scalars, share_scalars, keeping_nan(*_LOSE_NAN, *_TAKE_NAN_WRONGLY), *super().passes()]
+        guards = [keeping_nan(*_LOSE_NAN, *_TAKE_NAN_WRONGLY), find_nan_by_equality]
+        return [fix_scalars, share_scalars, *guards, *super().passes()]
+
+
+def find_nan_by_equality(graph: Draft) -> None:
+    """The built-in provider declines IsNaN, and the plugin does not fuse it with its neighbours."""
+    for node in graph.each("IsNaN"):
+        graph.replace_node(node, node.operands[0].ne(node.operands[0]))
