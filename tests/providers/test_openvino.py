@@ -6,6 +6,7 @@ import os
 import pytest
 import torch
 import torch.nn.functional as F
+from helpers import assert_matches_cpu
 from provider_support import HEAVY, bert, bound, inferred, nodes, pair, sentences
 from torch import nn
 
@@ -65,6 +66,12 @@ def test_guards_go_where_the_weights_rule_nan_out(fresh, gain, guards):
         torch.testing.assert_close(y, expected, equal_nan=True, atol=1e-5 * size, rtol=0)
     (graph,) = graphs
     assert graph.frozen and [graph.provider_nodes[op] for op in ("Where", "Relu")] == [guards, 7 - guards]
+
+
+@pytest.mark.parametrize("function", [lambda x: F.pad(-x, (0, 1), value=2.0), lambda x: x[0] @ -x[0] / 3])
+def test_graphs_that_it_would_get_wrong_or_die_on(fresh, function):
+    with torch_ort.testing.stage("fused"):
+        assert_matches_cpu(function, torch.randn(1, 3), device=fresh)
 
 
 def test_a_training_step_is_a_few_runs(fresh):

@@ -7,6 +7,7 @@ import torch
 
 from .. import _C
 from ..graph import Node, Primitive, Value
+from ..graph.symbols import fix
 from ..passes.draft import Draft, Pass
 from ..passes.finite import prove_finite
 from ..passes.nans import keeping_nan
@@ -67,10 +68,24 @@ class OpenVino(Target):
 
     def passes(self) -> list[Pass]:
         guards = [keeping_nan(*_LOSE_NAN, *_TAKE_NAN_WRONGLY), find_nan_by_equality]
-        return [fix_scalars, share_scalars, *guards, *super().passes()]
+        return [fix_scalars, share_scalars, *guards, fix_fillers, squeeze_to_scalars, *super().passes()]
 
 
 def find_nan_by_equality(graph: Draft) -> None:
     """The built-in provider declines IsNaN, and the plugin does not fuse it with its neighbours."""
     for node in graph.each("IsNaN"):
         graph.replace_node(node, node.operands[0].ne(node.operands[0]))
+
+
+def fix_fillers(graph: Draft) -> None:
+    """It may pad with zeros in place of a value that is not a constant."""
+    for node in graph.each("Pad"):
+        for filler in node.operands[2:3]:
+            fix(*filler.source("Cast").numbers or ())
+
+
+def squeeze_to_scalars(graph: Draft) -> None:
+    """It crashes as it compiles a product that is reshaped to no dims."""
+    for node in graph.each("Reshape"):
+        if not node.outputs[0].rank and (x := node.operands[0]).rank:
+            graph.replace_node(node, graph.g.op("Squeeze", x, graph.g.ints(range(x.rank)), shape=[]))
