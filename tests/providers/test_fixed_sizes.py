@@ -70,6 +70,14 @@ def test_a_provider_that_takes_little_is_reported_once(work, words):
             warnings.warn(reports(caught)[0], stacklevel=1)
 
 
+# This comes first, as a chip that has been named holds for the rest of the process.
+def test_what_qnn_claims_and_cannot_compile_runs_on_the_cpu_provider():
+    x, weight, device = torch.randn(1, 2, 4, 4, 4), torch.randn(3, 2, 2, 2, 2), bound("qnn")
+    with pytest.warns(match="Conv, as it could not compile them"):
+        y = torch.conv3d(x.to(device), weight.to(device)).cpu()
+    torch.testing.assert_close(y, torch.conv3d(x, weight))
+
+
 # With no chip named, the backend's simulator computes in float32. 57 is a Snapdragon 8 Gen 3.
 @pytest.mark.parametrize("options", [{}, {"soc_model": 57}])
 @pytest.mark.parametrize(("make", "inputs", "count"), [(conv_net, images, 4), (bert, sentences, 17)])
@@ -82,13 +90,6 @@ def test_qnn_runs_the_products_and_convolutions(make, inputs, count, options):
         expected, (taken, left) = inferred(model, "cpu", *x)[0], nodes(graphs)
         assert (y - expected).abs().max() < 4 * torch.finfo(torch.float16).eps * expected.abs().max()
         assert [sum(side[op] for op in HEAVY) for side in (taken, left)] == [count, 0]
-
-
-def test_what_qnn_claims_and_cannot_compile_runs_on_the_cpu_provider():
-    x, weight, device = torch.randn(1, 2, 4, 4, 4), torch.randn(3, 2, 2, 2, 2), bound("qnn")
-    with pytest.warns(match="Conv, as it could not compile them"):
-        y = torch.conv3d(x.to(device), weight.to(device)).cpu()
-    torch.testing.assert_close(y, torch.conv3d(x, weight))
 
 
 def test_qnn_is_kept_from_what_needs_more_than_its_range():

@@ -208,6 +208,37 @@ def test_attention_that_is_written_out_is_fused_too():
     assert nodes(graphs)[0]["MultiHeadAttention"] == 1
 
 
+def peak_and_result(function, *args):
+    torch.ort.empty_cache()
+    before = counter("live_bytes")
+    counter("peak_bytes")
+    with stage("fused"):
+        result = function(*args)
+    return counter("peak_bytes") - before, result
+
+
+def test_a_large_mask_is_drawn_in_pieces_with_the_same_numbers():
+    masks = []
+    for device in (torch_ort.device(), as_gpu()):
+        torch.manual_seed(0)
+        peak, mask = peak_and_result(lambda x: F.dropout(x + 1) > 0, torch.zeros(1025, 1027).to(device))
+        masks.append(mask.cpu())
+    assert masks[0].equal(masks[1]) and peak < 18 * mask.numel()
+
+
+@pytest.mark.parametrize("mask", [None, (1, 16, 1, 256), (256, 256)])
+def test_long_attention_is_trained_a_few_heads_at_a_time(mask):
+    def gradients(query, key, value, mask):
+        leaves = [x.requires_grad_() for x in (query, key, value)]
+        return torch.autograd.grad(attend(*leaves, mask, is_causal=mask is None).square().sum(), leaves)
+
+    args = [torch.randn(1, n, 256, 4) for n in (16, 8, 8)] + [mask and torch.randn(mask)]
+    device = as_gpu()
+    peak, results = peak_and_result(gradients, *[x if x is None else x.to(device) for x in args])
+    torch.testing.assert_close([x.cpu() for x in results], list(gradients(*args)), atol=1e-4, rtol=1e-4)
+    assert peak < 4 * 16 * 256 * 256  # One copy of all the scores.
+
+
 @pytest.mark.parametrize("shape", [(3_000_001,), (5000, 3), (2, 1024, 70)])
 def test_a_long_sum_stays_accurate_in_float32(shape):
     x = torch.full(shape, 0.1)

@@ -37,7 +37,7 @@ class Hazards(nn.Conv2d):
             y.clamp(min=0.5),
             y.exp(),
             y.softmax(3),
-            y.log_softmax(1),
+            y.log_softmax(3),
         ]
         results += [torch.maximum(y, y.flip(0)), torch.minimum(y, y.flip(0)), y > 0, y >= 0, y.bool()]
         return torch.stack([result.float() for result in results])
@@ -68,10 +68,30 @@ def test_guards_go_where_the_weights_rule_nan_out(fresh, gain, guards):
     assert graph.frozen and [graph.provider_nodes[op] for op in ("Where", "Relu")] == [guards, 7 - guards]
 
 
-@pytest.mark.parametrize("function", [lambda x: F.pad(-x, (0, 1), value=2.0), lambda x: x[0] @ -x[0] / 3])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.pad(F.pad(-x, (0, 1), value=2.0), (1, 0), value=-torch.inf),
+        lambda x: x[0] @ -x[0] / 3,
+        lambda x: F.scaled_dot_product_attention(*[x.repeat(2, 2, 1, 1)] * 3, x[:2, None, None, :3] > -9) + 1,
+        lambda x: F.scaled_dot_product_attention(*[q := x.repeat(2, 3, 1, 1)] * 3).transpose(1, 2) * (q > 0),
+        lambda x: (((q := x.repeat(2, 3, 1, 1)) @ q.mT).softmax(3) @ q).transpose(1, 2).masked_fill(q > 0, 0),
+        lambda x: [(-x.abs() / 0).amax(1), (x.abs() / 0).amin(1), -x.amax(0)],
+        lambda x: [(n := x.int() + 1_700_000_001) % 7, n.max(), n == n + 1],
+    ],
+)
 def test_graphs_that_it_would_get_wrong_or_die_on(fresh, function):
     with torch_ort.testing.stage("fused"):
-        assert_matches_cpu(function, torch.randn(1, 3), device=fresh)
+        assert_matches_cpu(function, torch.randn(3, 8), device=fresh)
+
+
+def test_a_scalar_beside_frozen_weights_may_still_change(fresh):
+    model, moved = pair(nn.Linear(128, 128), fresh)
+    x = torch.randn(2, 128)
+    for scale in [0.0] * 5 + [-0.0, 2.0, 0.0] * 4:
+        with torch.no_grad():
+            y = (1 / (moved(x.to(fresh)) * scale)).cpu()
+        torch.testing.assert_close(y, 1 / (model(x) * scale), atol=0, rtol=1e-2)
 
 
 def test_a_training_step_is_a_few_runs(fresh):

@@ -6,8 +6,8 @@ import torch
 from ..graph import Node, Value
 from ..graph.shapes import same
 from ..primitives.convolution import Convolution
-from ..primitives.indices import failure_flag
 from ..primitives.pooling import AveragePool, MaxPool
+from ..primitives.sums import any_of
 from .draft import Draft
 from .freeze import is_constant_norm, scale_of
 
@@ -31,7 +31,7 @@ def prove_finite(graph: Draft) -> None:
             safe.append(node)
     if sum(node.op in ("Relu", "Clip") for node in safe) < _WORTH_A_CHECK:
         return
-    graph.add_check(failure_flag(abs(first) <= _LARGEST_INPUT))
+    graph.add_check(any_of(~(abs(first) <= _LARGEST_INPUT)).cast(torch.int32).reshape([1]))
     graph.never_nan.update(safe)
     for node in safe:
         if (

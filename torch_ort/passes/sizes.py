@@ -1,6 +1,6 @@
 """Gives providers that compile the numbers that they need, or gain by, in advance."""
 
-from ..graph import holds
+from ..graph import Node, Sym, Value
 from ..graph.symbols import fix
 from .draft import Draft
 
@@ -22,5 +22,15 @@ def fix_scalars(graph: Draft) -> None:
     """Beside frozen weights, a scale or a bound is likely to stay too. As a constant it can be fused."""
     if graph.constants.inputs and graph.may_guess:
         for node in graph.nodes:
-            scalars = [v.numbers[0] for v in node.operands if v.is_float and v.numbers and not v.is_constant]
-            fix(*(n for n in scalars if holds(n != 0)))  # A guard cannot tell 0 from -0.
+            for value in dict.fromkeys(node.operands):
+                if value.is_float:
+                    make_constant(graph, node, value)
+
+
+def make_constant(graph: Draft, node: Node, operand: Value) -> None:
+    """Under a guard, if `operand` holds numbers from the host."""
+    if operand.numbers and not operand.is_constant:
+        fix(*(1 / n for n in operand.numbers if isinstance(n, Sym)))  # This tells 0 from -0.
+        graph.replace_operand(
+            node, operand, graph.g.numbers(fix(*operand.numbers), operand.dtype, operand.shape)
+        )

@@ -3,6 +3,7 @@
 Element `i` is output `i` of the SplitMix64 generator seeded with the key (as in csrc/kernels/random.cpp).
 """
 
+import itertools
 from collections.abc import Sequence
 
 import torch
@@ -62,3 +63,12 @@ class Chance(Primitive):
 
     def expand(self, g: Builder) -> Value:
         return top_bits(self.key, self.shape, 53) < self.threshold
+
+    def in_pieces(self, count: int) -> Value:
+        """The same, from `count` pieces in turn: a mask's temporaries are 24 times its size."""
+        g, total = self.key.g, volume(self.shape)
+        length = (total + (count - 1)) // count
+        stride = g.scalar(length, torch.uint64) * _signed(_GAMMA)
+        keys = itertools.accumulate([stride] * (count - 1), initial=self.key)
+        pieces = [Chance(key, [length], self.threshold).expand(g) for key in keys]
+        return g.concat(pieces, 0).narrow(0, 0, total).reshape(self.shape)

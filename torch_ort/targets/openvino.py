@@ -1,24 +1,25 @@
 """Intel's OpenVINO, as a plugin or built in."""
 
 import json
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Container, Mapping, Sequence
 
 import torch
 
 from .. import _C
 from ..graph import Node, Primitive, Value
-from ..graph.symbols import fix
 from ..passes.draft import Draft, Pass
 from ..passes.finite import prove_finite
 from ..passes.nans import keeping_nan
 from ..passes.numbers import share_scalars
-from ..passes.sizes import fix_scalars
+from ..passes.sizes import fix_scalars, make_constant
 from ..primitives.attention import Attention
+from ..primitives.extremes import Extreme
 from ..primitives.indices import CheckedIndex
 from ..primitives.norms import LayerNorm
 from ..primitives.pooling import MaxPool, MaxPoolGradient
 from ..primitives.random import Chance, Uniform
-from ..primitives.sums import Sum
+from ..primitives.sums import Sum, any_of
 from . import model_cache, whole_ops
 from .generic import Target
 
@@ -59,9 +60,20 @@ class OpenVino(Target):
                 return whole_ops.layer_norm(graph, primitive)
             if isinstance(primitive, MaxPool) and whole_ops.only_first_is_used(graph, primitive):
                 return None
+            if isinstance(primitive, Extreme) and primitive.needs_nan:
+                return _extreme_or_infinity(graph, primitive)
             if isinstance(primitive, Attention):
                 return whole_ops.attention_by_softmax(graph, primitive)
         return super().take(graph, primitive)
+
+    def objection(self, graph: Draft, node: Node, on_provider: Container[Node | None]) -> str:
+        if node.op == "Pad" and not all(filler.is_constant for filler in node.operands[2:3]):
+            return "it pads only with constants"
+        # It computes int32 as float32, which the flags of checks survive.
+        is_flag = node.op == "Cast" and node.operands[0].dtype == torch.bool
+        if node.outputs[0].dtype == torch.int32 and (is_flag or node.op in ("Reshape", "Concat")):
+            return ""
+        return super().objection(graph, node, on_provider)
 
     def first_passes(self) -> list[Pass]:
         return [prove_finite]
@@ -69,6 +81,12 @@ class OpenVino(Target):
     def passes(self) -> list[Pass]:
         guards = [keeping_nan(*_LOSE_NAN, *_TAKE_NAN_WRONGLY), find_nan_by_equality]
         return [fix_scalars, share_scalars, *guards, fix_fillers, squeeze_to_scalars, *super().passes()]
+
+
+def _extreme_or_infinity(graph: Draft, p: Extreme) -> Value:
+    """Its reductions start from the last finite number."""
+    start = -math.inf if p.largest else math.inf
+    return graph.g.where(any_of(p.x.ne(start), p.axes, keepdim=True), p.expand(graph.g), start)
 
 
 def find_nan_by_equality(graph: Draft) -> None:
@@ -81,7 +99,7 @@ def fix_fillers(graph: Draft) -> None:
     """It may pad with zeros in place of a value that is not a constant."""
     for node in graph.each("Pad"):
         for filler in node.operands[2:3]:
-            fix(*filler.source("Cast").numbers or ())
+            make_constant(graph, node, filler)
 
 
 def squeeze_to_scalars(graph: Draft) -> None:

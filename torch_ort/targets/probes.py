@@ -28,14 +28,17 @@ def computes_exactly(provider: _C.Provider, dtype: torch.dtype) -> bool:
 
 def _adds_exactly(provider: _C.Provider, dtype: torch.dtype) -> bool:
     g = Builder()
-    total = g.value(dtype, [1], "a") + g.value(dtype, [1], "b")
+    total = (first := g.value(dtype, [1], "a")) + g.value(dtype, [1], "b")
+    # OpenVINO adds int32 exactly, and compares it as float32.
+    results = [total, total.eq(first)] if dtype.itemsize >= 4 else [total]
     feeds = {
         name: torch.tensor([n], dtype=dtype, device="cpu") for name, n in zip("ab", _SUMS[dtype], strict=True)
     }
     # A provider that declines the sum has shown nothing, and may still narrow in the ops that it does take.
-    sessions = [_session_if_taken(p, [total]) for p in (provider, _C.cpu_provider())]
+    sessions = [_session_if_taken(p, results) for p in (provider, _C.cpu_provider())]
+    fetches = dict.fromkeys(value.name for value in results)
     try:
-        answers = [session.run(feeds, {total.name: None})[0].tolist() for session in sessions if session]
+        answers = [[y.tolist() for y in session.run(feeds, fetches)] for session in sessions if session]
     except RuntimeError:
         return False
     return len(answers) == 2 and answers[0] == answers[1]

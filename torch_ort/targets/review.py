@@ -19,7 +19,7 @@ class Review:
     def note(self, taken: Mapping[str, int], left: Mapping[str, int], objection: str, log: str) -> str:
         """Counts the nodes of a new graph. Returns a warning at most once, and otherwise nothing."""
         self._taken.update(taken)
-        self._left.update(left)
+        self._left.update({} if objection else left)
         if self._has_spoken:
             return ""
         heavy_taken, heavy_left = (Counter({op: n[op] for op in HEAVY if n.get(op)}) for n in (taken, left))
@@ -30,14 +30,14 @@ class Review:
         count = self._taken.total()
         is_enough = self._left.total() >= (_ENOUGH_NODES if count else _ENOUGH_IF_NONE_IS_TAKEN)
         if is_enough and self._left.total() > 3 * count and self._taken.keys().isdisjoint(HEAVY):
-            return self._warning("the nodes so far", self._taken, self._left, objection, log)
+            return self._warning("the nodes so far", self._taken, self._left, "", log)
         return ""
 
     def _warning(self, what: str, taken: Counter[str], left: Counter[str], objection: str, log: str) -> str:
         self._has_spoken = True
         ops = ", ".join(op for op, _ in left.most_common(4))
         own = " ".join(s for s in log.splitlines() if s and not s.startswith(_RUNTIMES_OWN_WARNINGS))
-        said = f", and logged: {own[:_LONGEST_LOG].rstrip('.')}" if own else ""
+        said = f". Its log has: {own[:_LONGEST_LOG].rstrip('.')}" if own else ""
         reason = objection or f"it declined them, with these dtypes, attributes and sizes{said}"
         return (
             f"{self._name} takes {taken.total() or 'none'} of {what} ({(taken + left).total()} in all). "

@@ -70,16 +70,19 @@ def attention_by_softmax(graph: Draft, p: Attention) -> Sequence[Value] | None:
         return None
     if not holds(p.scale > 0) or (p.is_causal and p.mask is not None):
         return None
+    # OpenVINO's compiler crashes on a mask that follows the last Transpose.
+    if any(user.op not in ("Reshape", "Transpose") for user in graph.users(graph.results_of(p)[0])):
+        return None
     g, scores = graph.g, p.query @ p.key.transpose() * p.scale
     if p.is_causal:
         rows, columns = (g.arange(n) for n in scores.shape[2:])
         scores = g.where(columns <= rows.unsqueeze(1), scores, -math.inf)
     elif p.mask is not None:
-        scores += _four_dims(p.mask)
-    y = (g.op("Softmax", scores, axis=3) @ p.value).permute(BY_POSITION)
+        scores += four_dims(p.mask)
+    y = g.op("Softmax", scores, axis=3) @ p.value
     if p.mask is not None:
-        y = g.where(sees_a_key(p.mask).permute(BY_POSITION), y, 0)
-    return [y, graph.results_of(p)[1]]
+        y = g.where(sees_a_key(p.mask), y, 0)
+    return [y.permute(BY_POSITION), graph.results_of(p)[1]]
 
 
 def plain_attention(graph: Draft, p: PlainAttention) -> Value | None:
@@ -93,10 +96,10 @@ def plain_attention(graph: Draft, p: PlainAttention) -> Value | None:
 
 def sees_a_key(mask: Value) -> Value:
     """For each query, in four dims."""
-    return any_of(_four_dims(mask).cast(torch.float32).ne(-math.inf), [3], keepdim=True)
+    return any_of(four_dims(mask).cast(torch.float32).ne(-math.inf), [3], keepdim=True)
 
 
-def _four_dims(mask: Value) -> Value:
+def four_dims(mask: Value) -> Value:
     mask = mask.source("Expand")
     return mask.reshape([1] * (4 - mask.rank) + [*mask.shape])
 
@@ -116,7 +119,7 @@ def _multi_head(
 
     inputs: list[Value | None] = [by_position(x) for x in (query, key, value)]
     if mask is not None:
-        mask = _four_dims(mask)
+        mask = four_dims(mask)
         inputs += [None, None, mask.expand([*mask.shape[:2], length, key_length])]
     types = [(query.dtype, [batch, length, heads * width])]
     (y,) = query.g.node(
