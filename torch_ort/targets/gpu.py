@@ -12,7 +12,7 @@ from ..passes.draft import Draft, Pass
 from ..passes.expand import choose_kernels
 from ..passes.in_place import update_in_place
 from ..passes.numbers import pack_scalars, share_scalars
-from ..passes.ordering import order_for_memory
+from ..passes.ordering import order_for_memory, widen_again
 from ..primitives.attention import Attention, AttentionGradients, PlainAttention
 from ..primitives.convolution import Convolution
 from ..primitives.matrix_products import BatchProduct, Linear
@@ -75,7 +75,14 @@ class Gpu(Target):
         return [choose_kernels]
 
     def passes(self) -> list[Pass]:
-        return [share_scalars, pack_scalars, *super().passes(), update_in_place, order_for_memory]
+        return [
+            share_scalars,
+            pack_scalars,
+            widen_again,
+            *super().passes(),
+            update_in_place,
+            order_for_memory,
+        ]
 
 
 class TestProviderAsGpu(Gpu):
