@@ -14,7 +14,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 NATIVE := $(shell find csrc test_execution_provider -name '*.cpp' -o -name '*.inc' -o -name '*.h')
 
-.PHONY: run test test-quick test-torches test-oldest wheels unpacked-wheel webgpu packaging sanitize soak programs bench bench-tokens conformance lint clean
+.PHONY: run test test-sweeps test-quick test-torches test-oldest wheels unpacked-wheel webgpu packaging sanitize soak programs bench bench-tokens conformance lint clean
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
 
@@ -25,12 +25,16 @@ run: $(VENV)/.built
 OPENVINO_BUILD := $(VENV)/openvino
 export OPENVINO_RUNTIME := $(CURDIR)/$(OPENVINO_BUILD)/onnxruntime/capi/libonnxruntime.so.1.24.1
 OPENVINO_SETTING := $(if $(shell grep -m1 GenuineIntel /proc/cpuinfo),,TORCH_ORT_LIBRARY=$(OPENVINO_RUNTIME))
+OPENVINO_TESTS = $(shell grep -rl --include='test_*.py' mark.openvino tests)
 
-PYTEST := -m pytest $(if $(ARGS),,--numprocesses 2 --dist loadfile --no-loadscope-reorder) -m 'not openvino and not webgpu and not packaging'
+PYTEST := -m pytest $(if $(ARGS),,--numprocesses 2 --dist loadfile --no-loadscope-reorder) -m 'not openvino and not sweep and not webgpu and not packaging'
 
 test: $(VENV)/.dev $(VENV)/.built $(OPENVINO_BUILD)
 	$(PY) $(PYTEST) $(ARGS)
-	$(if $(ARGS),,$(OPENVINO_SETTING) $(PY) -m pytest -m openvino)
+	$(if $(ARGS),,$(OPENVINO_SETTING) $(PY) -m pytest --numprocesses 2 -m openvino $(OPENVINO_TESTS))
+
+test-sweeps: $(VENV)/.dev $(VENV)/.built
+	$(PY) -m pytest --numprocesses 2 -m sweep $(ARGS)
 
 # On the oldest onnx and onnxruntime that pyproject.toml allows.
 test-oldest: $(VENV)/.dev $(VENV)/.built

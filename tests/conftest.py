@@ -1,4 +1,5 @@
 import contextlib
+import fnmatch
 import os
 from pathlib import Path
 
@@ -10,6 +11,24 @@ import pytest
 import torch
 
 import torch_ort
+
+# Left to `make test-sweeps`: slow variants of cases that `make test` runs, and the benchmark of tokens.
+SWEPT = [
+    "*_narrower_vectors[[]baseline]",
+    "*_instruction_sets[[]baseline]",
+    "*test_logits_are_as_close_to_float64_as_on_cpu[[]int8]",
+    "*test_logits_are_as_close_to_float64_as_on_cpu[[]float16]",
+    "*test_a_compiled_model_gives_the_tokens_of_cpu[[]eager-int8]",
+    "*test_the_nth_allocation_fails[[]test_provider-*adamw*",
+    "*test_tokens_are_timed_and_checked",
+]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(fnmatch.fnmatchcase(item.name, pattern) for pattern in SWEPT):
+            item.add_marker(pytest.mark.sweep)
 
 
 @pytest.fixture(autouse=True)

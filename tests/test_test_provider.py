@@ -214,7 +214,7 @@ class Streams:
     )  # fmt: skip
 
     def __init__(self):
-        runtime = ctypes.CDLL(torch_ort._startup._library_path())
+        runtime = ctypes.CDLL(torch_ort._C.library_path())
         runtime.OrtGetApiBase.restype = c_void_p
         self.table = self.method(runtime.OrtGetApiBase(), 0, 24)
         self.owned = []

@@ -85,10 +85,8 @@ class Gpu(Target):
         ]
 
 
-class TestProviderAsGpu(Gpu):
+class PretendGpu(Gpu):
     """The test provider, when it is told to take every op."""
-
-    __test__ = False
 
     @classmethod
     def serves(cls, kind: str, options: Mapping[str, str]) -> bool:
