@@ -85,6 +85,17 @@ def test_graphs_that_it_would_get_wrong_or_die_on(fresh, function):
         assert_matches_cpu(function, torch.randn(3, 8), device=fresh)
 
 
+def test_ops_on_scalars_do_not_cut_a_graph_up(fresh):
+    def function(x, w):
+        total = (x @ w).mean()
+        scale = total.abs().log().tanh() + total.exp().reciprocal() + total.sin() * total.sign()
+        return torch.where((x >= 0.25) | ~(total > 0), x * scale, x.clamp(-1, 1)) @ w
+
+    with torch_ort.testing.stage("fused"), torch_ort.capture(whole=False) as graphs:
+        assert_matches_cpu(function, torch.randn(3, 8), torch.randn(8, 8), device=fresh)
+    assert graphs and not nodes(graphs)[1], nodes(graphs)[1]
+
+
 def test_a_scalar_beside_frozen_weights_may_still_change(fresh):
     model, moved = pair(nn.Linear(128, 128), fresh)
     x = torch.randn(2, 128)
@@ -112,6 +123,7 @@ def test_a_training_step_is_a_few_runs(fresh):
     assert torch_ort.stats().runs <= 4 and nodes(graphs)[1].keys().isdisjoint(HEAVY), nodes(graphs)[1]
 
 
+@pytest.mark.filterwarnings("error:.*takes none of")
 def test_sizes_that_vary_share_one_graph(fresh):
     model, moved = pair(bert(), fresh)
     for count in [2] * 4 + [3, 4, 5, 6, 2, 3, 7, 2]:

@@ -25,6 +25,7 @@ from .generic import Target
 
 _LOSE_NAN = ("Relu", "Clip", "Max", "Min", "Exp", "Softmax", "LogSoftmax")
 _TAKE_NAN_WRONGLY = ("Greater", "GreaterOrEqual", "Cast")
+_DECLINED_ON_SCALARS = "LessOrEqual Not Or Xor Abs Sign Round Reciprocal Exp Log Sin Cos Tanh Sigmoid Erf"
 
 
 def _configured(**settings: str) -> Mapping[str, str]:
@@ -80,7 +81,8 @@ class OpenVino(Target):
 
     def passes(self) -> list[Pass]:
         guards = [keeping_nan(*_LOSE_NAN, *_TAKE_NAN_WRONGLY), find_nan_by_equality]
-        return [fix_scalars, share_scalars, *guards, fix_fillers, squeeze_to_scalars, *super().passes()]
+        repairs = [fix_fillers, lift_scalars, squeeze_to_scalars]
+        return [fix_scalars, share_scalars, *guards, *repairs, *super().passes()]
 
 
 def _extreme_or_infinity(graph: Draft, p: Extreme) -> Value:
@@ -100,6 +102,19 @@ def fix_fillers(graph: Draft) -> None:
     for node in graph.each("Pad"):
         for filler in node.operands[2:3]:
             make_constant(graph, node, filler)
+
+
+def lift_scalars(graph: Draft) -> None:
+    """The built-in provider declines these ops on no dims, and then the small pieces that this cuts off."""
+    if _C.plugin_of(graph.provider.name)[0]:
+        return
+    for node in graph.each(*_DECLINED_ON_SCALARS.split()):
+        if not all(x.rank or x.is_constant for x in node.operands):
+            operands = [x if x.rank else x.reshape([1]) for x in node.operands]
+            graph.replace_node(node, graph.g.op(node.op, *operands).reshape(node.outputs[0].shape))
+    for node in graph.each("ReduceSum"):
+        if not node.outputs[0].rank and (x := node.operands[0]).rank:
+            graph.replace_node(node, x.reduce("ReduceSum", range(x.rank), keepdim=True).reshape([]))
 
 
 def squeeze_to_scalars(graph: Draft) -> None:

@@ -23,7 +23,9 @@ class Review:
         if self._has_spoken:
             return ""
         heavy_taken, heavy_left = (Counter({op: n[op] for op in HEAVY if n.get(op)}) for n in (taken, left))
-        if heavy_left.total() > heavy_taken.total():
+        # A provider may find a lone op not worth its while, and still take it in a longer graph.
+        is_lone = heavy_left.total() == 1 and not objection and all(self._taken[op] for op in heavy_left)
+        if heavy_left.total() > heavy_taken.total() and not is_lone:
             return self._warning(
                 "a graph's products and convolutions", heavy_taken, heavy_left, objection, log
             )
