@@ -85,6 +85,22 @@ def test_graphs_that_it_would_get_wrong_or_die_on(fresh, function):
         assert_matches_cpu(function, torch.randn(3, 8), device=fresh)
 
 
+@pytest.mark.parametrize("batch", [(2, 3), (4,)])
+@pytest.mark.parametrize(
+    "attend", [F.scaled_dot_product_attention, lambda q, k, v: (q @ k.mT / 9).softmax(-1) @ v]
+)
+def test_attention_reads_frozen_keys_and_values(fresh, batch, attend):
+    def function(x, memory):
+        return attend(x, memory, -x) + 1, attend(x, -x, memory) + 1, attend(x, x * x, memory.tanh()) + 1
+
+    x, memory = torch.randn(2, *batch, 70, 24)
+    moved = memory.to(fresh)
+    with torch_ort.testing.stage("frozen"), torch_ort.capture(whole=False) as graphs:
+        results = function(x.to(fresh), moved)
+        torch.testing.assert_close([y.cpu() for y in results], function(x, memory), atol=1e-4, rtol=1e-4)
+    assert graphs[0].frozen and "MatMul" not in nodes(graphs)[1]
+
+
 def test_ops_on_scalars_do_not_cut_a_graph_up(fresh):
     def function(x, w):
         total = (x @ w).mean()

@@ -34,6 +34,10 @@ def _configured(**settings: str) -> Mapping[str, str]:
     return {"load_config": json.dumps({"CPU": exact, "GPU": exact, "NPU": settings})}
 
 
+def _is_plugin(graph: Draft) -> bool:
+    return bool(_C.plugin_of(graph.provider.name)[0])
+
+
 class OpenVino(Target):
     providers = ("OpenVINO",)
     options = _configured()
@@ -44,9 +48,8 @@ class OpenVino(Target):
 
     def options_for(self, graph: Draft, nodes: Sequence[Node]) -> Mapping[str, str]:
         constant_bytes = sum(int(v.numel) * v.dtype.itemsize for v in graph.constants.inputs)
-        is_plugin = bool(_C.plugin_of(graph.provider.name)[0])
         # The built-in provider files a model under a name that does not depend on its weights.
-        may_cache = constant_bytes <= (model_cache.MOST_BYTES // 2 if is_plugin else 0)
+        may_cache = constant_bytes <= (model_cache.MOST_BYTES // 2 if _is_plugin(graph) else 0)
         folder = model_cache.folder_for("openvino") if may_cache else None
         return _configured(CACHE_DIR=str(folder)) if folder else {}
 
@@ -81,7 +84,7 @@ class OpenVino(Target):
 
     def passes(self) -> list[Pass]:
         guards = [keeping_nan(*_LOSE_NAN, *_TAKE_NAN_WRONGLY), find_nan_by_equality]
-        repairs = [fix_fillers, lift_scalars, squeeze_to_scalars]
+        repairs = [fix_fillers, lift_scalars, squeeze_to_scalars, hide_constant_keys]
         return [fix_scalars, share_scalars, *guards, *repairs, *super().passes()]
 
 
@@ -106,7 +109,7 @@ def fix_fillers(graph: Draft) -> None:
 
 def lift_scalars(graph: Draft) -> None:
     """The built-in provider declines these ops on no dims, and then the small pieces that this cuts off."""
-    if _C.plugin_of(graph.provider.name)[0]:
+    if _is_plugin(graph):
         return
     for node in graph.each(*_DECLINED_ON_SCALARS.split()):
         if not all(x.rank or x.is_constant for x in node.operands):
@@ -122,3 +125,20 @@ def squeeze_to_scalars(graph: Draft) -> None:
     for node in graph.each("Reshape"):
         if not node.outputs[0].rank and (x := node.operands[0]).rank:
             graph.replace_node(node, graph.g.op("Squeeze", x, graph.g.ints(range(x.rank)), shape=[]))
+
+
+def hide_constant_keys(graph: Draft) -> None:
+    """The built-in provider misreads constant keys or values if it fuses attention, as it does up to 4-d."""
+    if _is_plugin(graph) or "Softmax" not in graph.ops:
+        return
+    constants: set[Value] = set(graph.constants.inputs)
+
+    def is_folded(value: Value) -> bool:
+        return value.numbers is not None or value in constants
+
+    for node in graph.nodes:
+        if all(map(is_folded, node.operands)):
+            constants.update(node.outputs)
+        elif node.op == "MatMul" and is_folded(right := node.operands[1]) and right.rank in (3, 4):
+            left, right = (x.reshape([1] * (5 - x.rank) + [*x.shape]) for x in node.operands)
+            graph.replace_node(node, (left @ right).reshape(node.outputs[0].shape))
