@@ -13,6 +13,7 @@ class Provider:
     has_host_memory: bool
     memory: tuple[str, int]
     is_thread_safe: bool
+    shares_allocators: bool
     """Whether its sessions may be created and run by several threads at once. At first only ORT's own is."""
     target: Any
     """The compiler's to set; None at first. If it refers to the provider, only the collector frees them."""

@@ -186,6 +186,7 @@ void bind_sessions(py::module_& m) {
       .def_property(
           "is_thread_safe", [](const Provider& self) { return self.is_thread_safe.load(); },
           [](Provider& self, bool is_safe) { self.is_thread_safe = is_safe; })
+      .def_readwrite("shares_allocators", &Provider::shares_allocators)
       .def_property("target", target_of, set_target);
 
   using Names = std::vector<std::string>;

@@ -49,6 +49,8 @@ class Provider {
   // Whether one of its sessions may be created or run while another thread uses it. If not, that takes the
   // Lock.
   std::atomic<bool> is_thread_safe{false};
+  // Whether its sessions take their temporaries from where tensors are, or each from a pool of its own.
+  bool shares_allocators = true;
   // What the compiler knows of this instance. Needs the GIL.
   std::shared_ptr<PyObject> target;
 

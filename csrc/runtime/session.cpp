@@ -71,7 +71,7 @@ Session::Session(const Provider& provider, std::string_view model, Settings sett
   options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
   if (!settings_.optimizers.empty()) optimize(options, model, settings_);
   options.SetDeterministicCompute(settings_.deterministic);
-  options.AddConfigEntry("session.use_env_allocators", "1");
+  if (provider.shares_allocators) options.AddConfigEntry("session.use_env_allocators", "1");
   options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
   if (!settings_.kernel_domain.empty()) options.Add(kernels_ = kernels_for(model, settings_.kernel_domain));
   provider.append_to(options, settings_.options);

@@ -56,6 +56,8 @@ class Target:
     """If not, PyTorch's OpenMP threads may be held asleep while it runs."""
     is_thread_safe: ClassVar[bool] = False
     """Whether several threads may create and run its sessions at once. If not, they take turns."""
+    shares_allocators: ClassVar[bool] = True
+    """Whether its sessions may take their temporaries from the allocator that tensors come from."""
     model_passes: ClassVar[Sequence[Callable[[EditableGraph], None]]] = ()
     """For the ONNX models that users train. They may only `take_over`, and a value may have no shape."""
 
@@ -167,4 +169,5 @@ def target_of(provider: _C.Provider) -> Target:
     if provider.target is None:
         provider.target = _class_for(provider.kind, provider.options)(provider)
         provider.is_thread_safe = provider.target.is_thread_safe
+        provider.shares_allocators = provider.target.shares_allocators
     return provider.target

@@ -12,6 +12,7 @@ from torch import Tensor
 import torch_ort
 from torch_ort import _C
 from torch_ort.graph.messages import ModelProto, TensorProto
+from torch_ort.targets import target_of
 
 from .case import Accuracy, Tolerance
 from .compare import Strictness, Zeros, same_bits, value_mismatch
@@ -145,6 +146,7 @@ class _Reference:
 
 
 def _session(graph: Graph, provider: _C.Provider) -> _C.Session:
+    target_of(provider)  # It sets up the provider as for the run that was recorded.
     constants = {name: value.data or b"" for name, value in graph.constants.items()}
     settings: dict[str, Any] = {
         name: getattr(graph, name) for name in ("optimizers", "kernel_domain", "deterministic", "options")
