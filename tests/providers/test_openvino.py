@@ -101,6 +101,21 @@ def test_attention_reads_frozen_keys_and_values(fresh, batch, attend):
     assert graphs[0].frozen and "MatMul" not in nodes(graphs)[1]
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (-x[0]).view(1, 6, 6).mean(1) + x[:, :6],
+        lambda x: (-x).view(4, 6, 6, 1).sum(1) + 1,
+        lambda x: (-x).view(4, 1, 6, 6).amax((1, 2), keepdim=True) * 2,
+        lambda x: (-x).repeat(1, 60).mean(1) + 1,
+    ],
+)
+def test_it_reduces_a_dim_that_was_split(fresh, function):
+    with torch_ort.testing.stage("fused"), torch_ort.capture(whole=False) as graphs:
+        assert_matches_cpu(function, torch.randn(4, 36), device=fresh)
+    assert any(op.startswith("Reduce") for op in nodes(graphs)[0]) and "ReduceSum" not in nodes(graphs)[1]
+
+
 def test_ops_on_scalars_do_not_cut_a_graph_up(fresh):
     def function(x, w):
         total = (x @ w).mean()

@@ -12,7 +12,7 @@ from ..passes.draft import Draft, Pass
 from ..passes.finite import prove_finite
 from ..passes.nans import keeping_nan
 from ..passes.numbers import share_scalars
-from ..passes.sizes import fix_scalars, make_constant
+from ..passes.sizes import fix_scalars
 from ..primitives.attention import Attention
 from ..primitives.extremes import Extreme
 from ..primitives.indices import CheckedIndex
@@ -21,21 +21,17 @@ from ..primitives.pooling import MaxPool, MaxPoolGradient
 from ..primitives.random import Chance, Uniform
 from ..primitives.sums import Sum, any_of
 from . import model_cache, whole_ops
+from . import openvino_repairs as repairs
 from .generic import Target
 
 _LOSE_NAN = ("Relu", "Clip", "Max", "Min", "Exp", "Softmax", "LogSoftmax")
 _TAKE_NAN_WRONGLY = ("Greater", "GreaterOrEqual", "Cast")
-_DECLINED_ON_SCALARS = "LessOrEqual Not Or Xor Abs Sign Round Reciprocal Exp Log Sin Cos Tanh Sigmoid Erf"
 
 
 def _configured(**settings: str) -> Mapping[str, str]:
     """Unless told so, its plugin computes float32 in 16 bits on hardware that can."""
     exact = settings | {"INFERENCE_PRECISION_HINT": "f32"}
     return {"load_config": json.dumps({"CPU": exact, "GPU": exact, "NPU": settings})}
-
-
-def _is_plugin(graph: Draft) -> bool:
-    return bool(_C.plugin_of(graph.provider.name)[0])
 
 
 class OpenVino(Target):
@@ -49,7 +45,7 @@ class OpenVino(Target):
     def options_for(self, graph: Draft, nodes: Sequence[Node]) -> Mapping[str, str]:
         constant_bytes = sum(int(v.numel) * v.dtype.itemsize for v in graph.constants.inputs)
         # The built-in provider files a model under a name that does not depend on its weights.
-        may_cache = constant_bytes <= (model_cache.MOST_BYTES // 2 if _is_plugin(graph) else 0)
+        may_cache = constant_bytes <= (model_cache.MOST_BYTES // 2 if repairs.is_plugin(graph) else 0)
         folder = model_cache.folder_for("openvino") if may_cache else None
         return _configured(CACHE_DIR=str(folder)) if folder else {}
 
@@ -83,62 +79,11 @@ class OpenVino(Target):
         return [prove_finite]
 
     def passes(self) -> list[Pass]:
-        guards = [keeping_nan(*_LOSE_NAN, *_TAKE_NAN_WRONGLY), find_nan_by_equality]
-        repairs = [fix_fillers, lift_scalars, squeeze_to_scalars, hide_constant_keys]
-        return [fix_scalars, share_scalars, *guards, *repairs, *super().passes()]
+        guards = [keeping_nan(*_LOSE_NAN, *_TAKE_NAN_WRONGLY), repairs.find_nan_by_equality]
+        return [fix_scalars, share_scalars, *guards, *repairs.PASSES, *super().passes()]
 
 
 def _extreme_or_infinity(graph: Draft, p: Extreme) -> Value:
     """Its reductions start from the last finite number."""
     start = -math.inf if p.largest else math.inf
     return graph.g.where(any_of(p.x.ne(start), p.axes, keepdim=True), p.expand(graph.g), start)
-
-
-def find_nan_by_equality(graph: Draft) -> None:
-    """The built-in provider declines IsNaN, and the plugin does not fuse it with its neighbours."""
-    for node in graph.each("IsNaN"):
-        graph.replace_node(node, node.operands[0].ne(node.operands[0]))
-
-
-def fix_fillers(graph: Draft) -> None:
-    """It may pad with zeros in place of a value that is not a constant."""
-    for node in graph.each("Pad"):
-        for filler in node.operands[2:3]:
-            make_constant(graph, node, filler)
-
-
-def lift_scalars(graph: Draft) -> None:
-    """The built-in provider declines these ops on no dims, and then the small pieces that this cuts off."""
-    if _is_plugin(graph):
-        return
-    for node in graph.each(*_DECLINED_ON_SCALARS.split()):
-        if not all(x.rank or x.is_constant for x in node.operands):
-            operands = [x if x.rank else x.reshape([1]) for x in node.operands]
-            graph.replace_node(node, graph.g.op(node.op, *operands).reshape(node.outputs[0].shape))
-    for node in graph.each("ReduceSum"):
-        if not node.outputs[0].rank and (x := node.operands[0]).rank:
-            graph.replace_node(node, x.reduce("ReduceSum", range(x.rank), keepdim=True).reshape([]))
-
-
-def squeeze_to_scalars(graph: Draft) -> None:
-    """It crashes as it compiles a product that is reshaped to no dims."""
-    for node in graph.each("Reshape"):
-        if not node.outputs[0].rank and (x := node.operands[0]).rank:
-            graph.replace_node(node, graph.g.op("Squeeze", x, graph.g.ints(range(x.rank)), shape=[]))
-
-
-def hide_constant_keys(graph: Draft) -> None:
-    """The built-in provider misreads constant keys or values if it fuses attention, as it does up to 4-d."""
-    if _is_plugin(graph) or "Softmax" not in graph.ops:
-        return
-    constants: set[Value] = set(graph.constants.inputs)
-
-    def is_folded(value: Value) -> bool:
-        return value.numbers is not None or value in constants
-
-    for node in graph.nodes:
-        if all(map(is_folded, node.operands)):
-            constants.update(node.outputs)
-        elif node.op == "MatMul" and is_folded(right := node.operands[1]) and right.rank in (3, 4):
-            left, right = (x.reshape([1] * (5 - x.rank) + [*x.shape]) for x in node.operands)
-            graph.replace_node(node, (left @ right).reshape(node.outputs[0].shape))
