@@ -2,7 +2,7 @@
 
 from .. import _C
 from ..graph import Value
-from ..graph.symbols import fix, hint, known
+from ..graph.symbols import fix, known
 from ..passes.draft import Draft, Pass
 from ..passes.sizes import make_constant
 
@@ -67,10 +67,10 @@ def reduce_without_ones(graph: Draft) -> None:
     """Before a reduction, the built-in provider takes a Reshape that splits a dim for one that adds ones."""
     if is_plugin(graph):
         return
-    size = hint if graph.has_fixed_sizes else known
 
     def long_dims(x: Value) -> list[int]:
-        return [d for d, n in enumerate(map(size, x.shape)) if not isinstance(n, int) or n != 1]
+        sizes = fix(*x.shape) if graph.has_fixed_sizes else map(known, x.shape)
+        return [d for d, n in enumerate(sizes) if not isinstance(n, int) or n != 1]
 
     for node in graph.each("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin"):
         x = node.operands[0]
