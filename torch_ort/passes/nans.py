@@ -6,6 +6,7 @@ import torch
 
 from ..graph import Builder, Node, Value
 from ..graph.symbols import known
+from ..primitives.sums import any_of
 from .draft import Draft, Pass
 
 
@@ -20,6 +21,14 @@ def keeping_nan(*ops: str) -> Pass:
                 graph.replace_node(node, result)
 
     return keep_nan
+
+
+def spoil_rows(graph: Draft) -> None:
+    """For a provider whose Softmax gives zeros for a row that has NaN, or no finite maximum."""
+    for node in graph.each("Softmax"):
+        x, axes = node.operands[0], [node.attrs["axis"]]
+        is_spoilt = any_of((x - x.reduce("ReduceMax", axes, keepdim=True)).isnan(), axes, keepdim=True)
+        graph.replace_node(node, graph.g.where(is_spoilt, torch.nan, _copy_of(graph.g, node)))
 
 
 def _may_be_nan(value: Value) -> bool:

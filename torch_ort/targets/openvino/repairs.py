@@ -1,16 +1,11 @@
 """Rewrites what OpenVINO would decline, get wrong or crash on."""
 
-from .. import _C
-from ..graph import Value
-from ..graph.symbols import fix, known
-from ..passes.draft import Draft, Pass
-from ..passes.sizes import make_constant
+from ...graph import Value
+from ...graph.symbols import fix, known
+from ...passes.draft import Draft
+from ...passes.sizes import make_constant
 
 _DECLINED_ON_SCALARS = "LessOrEqual Not Or Xor Abs Sign Round Reciprocal Exp Log Sin Cos Tanh Sigmoid Erf"
-
-
-def is_plugin(graph: Draft) -> bool:
-    return bool(_C.plugin_of(graph.provider.name)[0])
 
 
 def find_nan_by_equality(graph: Draft) -> None:
@@ -28,8 +23,6 @@ def fix_fillers(graph: Draft) -> None:
 
 def lift_scalars(graph: Draft) -> None:
     """The built-in provider declines these ops on no dims, and then the small pieces that this cuts off."""
-    if is_plugin(graph):
-        return
     for node in graph.each(*_DECLINED_ON_SCALARS.split()):
         if not all(x.rank or x.is_constant for x in node.operands):
             operands = [x if x.rank else x.reshape([1]) for x in node.operands]
@@ -48,7 +41,7 @@ def squeeze_to_scalars(graph: Draft) -> None:
 
 def hide_constant_keys(graph: Draft) -> None:
     """The built-in provider misreads constant keys or values if it fuses attention, as it does up to 4-d."""
-    if is_plugin(graph) or "Softmax" not in graph.ops:
+    if "Softmax" not in graph.ops:
         return
     constants: set[Value] = set(graph.constants.inputs)
 
@@ -65,8 +58,6 @@ def hide_constant_keys(graph: Draft) -> None:
 
 def reduce_without_ones(graph: Draft) -> None:
     """Before a reduction, the built-in provider takes a Reshape that splits a dim for one that adds ones."""
-    if is_plugin(graph):
-        return
 
     def long_dims(x: Value) -> list[int]:
         sizes = fix(*x.shape) if graph.has_fixed_sizes else map(known, x.shape)
@@ -79,6 +70,3 @@ def reduce_without_ones(graph: Draft) -> None:
             axes = [dims.index(d) for d in fix(*node.operands[1].numbers or ()) if d in dims]
             y = x.reshape([x.shape[d] for d in dims]).reduce(node.op, axes, keepdim=True)
             graph.replace_node(node, y.reshape(node.outputs[0].shape))
-
-
-PASSES: list[Pass] = [fix_fillers, lift_scalars, reduce_without_ones, squeeze_to_scalars, hide_constant_keys]

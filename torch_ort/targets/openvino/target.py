@@ -1,4 +1,4 @@
-"""Intel's OpenVINO, as a plugin or built in."""
+"""How OpenVINO is configured, what it is given, and the passes that prepare a graph for it."""
 
 import json
 import math
@@ -6,23 +6,23 @@ from collections.abc import Container, Mapping, Sequence
 
 import torch
 
-from .. import _C
-from ..graph import Node, Primitive, Value
-from ..passes.draft import Draft, Pass
-from ..passes.finite import prove_finite
-from ..passes.nans import keeping_nan
-from ..passes.numbers import share_scalars
-from ..passes.sizes import fix_scalars
-from ..primitives.attention import Attention
-from ..primitives.extremes import Extreme
-from ..primitives.indices import CheckedIndex
-from ..primitives.norms import LayerNorm
-from ..primitives.pooling import MaxPool, MaxPoolGradient
-from ..primitives.random import Chance, Uniform
-from ..primitives.sums import Sum, any_of
-from . import model_cache, whole_ops
-from . import openvino_repairs as repairs
-from .generic import Target
+from ... import _C
+from ...graph import Node, Primitive, Value
+from ...passes.draft import Draft, Pass
+from ...passes.finite import prove_finite
+from ...passes.nans import keeping_nan
+from ...passes.numbers import share_scalars
+from ...passes.sizes import fix_scalars
+from ...primitives.attention import Attention
+from ...primitives.extremes import Extreme
+from ...primitives.indices import CheckedIndex
+from ...primitives.norms import LayerNorm
+from ...primitives.pooling import MaxPool, MaxPoolGradient
+from ...primitives.random import Chance, Uniform
+from ...primitives.sums import Sum, any_of
+from .. import model_cache, whole_ops
+from ..generic import Target
+from . import repairs
 
 _LOSE_NAN = ("Relu", "Clip", "Max", "Min", "Exp", "Softmax", "LogSoftmax")
 _TAKE_NAN_WRONGLY = ("Greater", "GreaterOrEqual", "Cast")
@@ -42,10 +42,14 @@ class OpenVino(Target):
     may_fail_to_compile = True
     left_to_our_kernels = (CheckedIndex, Chance, Uniform, MaxPool, MaxPoolGradient)
 
+    def __init__(self, provider: _C.Provider) -> None:
+        super().__init__(provider)
+        self._is_plugin = bool(_C.plugin_of(provider.name)[0])
+
     def options_for(self, graph: Draft, nodes: Sequence[Node]) -> Mapping[str, str]:
         constant_bytes = sum(int(v.numel) * v.dtype.itemsize for v in graph.constants.inputs)
         # The built-in provider files a model under a name that does not depend on its weights.
-        may_cache = constant_bytes <= (model_cache.MOST_BYTES // 2 if repairs.is_plugin(graph) else 0)
+        may_cache = constant_bytes <= (model_cache.MOST_BYTES // 2 if self._is_plugin else 0)
         folder = model_cache.folder_for("openvino") if may_cache else None
         return _configured(CACHE_DIR=str(folder)) if folder else {}
 
@@ -80,7 +84,13 @@ class OpenVino(Target):
 
     def passes(self) -> list[Pass]:
         guards = [keeping_nan(*_LOSE_NAN, *_TAKE_NAN_WRONGLY), repairs.find_nan_by_equality]
-        return [fix_scalars, share_scalars, *guards, *repairs.PASSES, *super().passes()]
+        for_built_in = [repairs.lift_scalars, repairs.reduce_without_ones, repairs.hide_constant_keys]
+        rewrites = [
+            repairs.fix_fillers,
+            *([] if self._is_plugin else for_built_in),
+            repairs.squeeze_to_scalars,
+        ]
+        return [fix_scalars, share_scalars, *guards, *rewrites, *super().passes()]
 
 
 def _extreme_or_infinity(graph: Draft, p: Extreme) -> Value:
